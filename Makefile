@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Pinned for development only; the library's own range is open.
+TORCH := torch==2.13.0
+
+.PHONY: demo test
+
+demo: $(VENV)/.library
+	$(BIN)/botorch-bed design pk -q 10 --out $$(mkdir -p runs && mktemp -d runs/pk-XXXX)
+
+test: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n 2
+
+$(VENV)/.library: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q --no-compile $(TORCH)
+	$(BIN)/pip install -q --no-compile -e .
+	touch $@
+
+$(VENV)/.development: $(VENV)/.library
+	$(BIN)/pip install -q --no-compile -e ".[ax,dask,dev]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Bayesian experimental design for black-box simulators."""

@@ -1,0 +1,37 @@
+"""A number of nats, with its uncertainty."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from torch import Tensor
+
+Kind = Literal["lower", "upper", "point"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An expected information gain in nats.
+
+    `kind` says which side of the truth its expectation lies on. `saturated` means that the
+    estimator is near the most that it can report, so the truth may be far higher. `note` says
+    in words whatever else the reader must know.
+    """
+
+    value: float
+    stderr: float
+    kind: Kind
+    saturated: bool = False
+    note: str = ""
+
+    @classmethod
+    def from_terms(cls, terms: Tensor, kind: Kind) -> Self:
+        """The mean of independent terms."""
+        terms = terms.detach().double().flatten()
+        return cls(terms.mean().item(), terms.std().item() / len(terms) ** 0.5, kind)
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        kind = "point estimate" if self.kind == "point" else f"{self.kind} bound"
+        return f"{self.value:.3f} ± {self.stderr:.3f} nats ({kind}). {self.note}".rstrip(". ")
