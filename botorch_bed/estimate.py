@@ -1,11 +1,13 @@
 """A number of nats, with its uncertainty."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from torch import Tensor
 
 Kind = Literal["lower", "upper", "point"]
+# A contrastive bound starts to fall short of the truth about this many nats below its ceiling.
+_CEILING_MARGIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,13 @@ class Estimate:
         """The mean of independent terms."""
         terms = terms.detach().double().flatten()
         return cls(terms.mean().item(), terms.std().item() / len(terms) ** 0.5, kind)
+
+    def against_ceiling(self, ceiling: float) -> Self:
+        """This estimate, marked if it is close to the most that its estimator can report."""
+        if self.value < ceiling - _CEILING_MARGIN:
+            return self
+        note = f"The bound is at its ceiling of {ceiling:.1f} nats, so the EIG may be far higher."
+        return replace(self, saturated=True, note=note)
 
     def __float__(self) -> float:
         return self.value

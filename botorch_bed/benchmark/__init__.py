@@ -1,0 +1,1 @@
+"""Benchmarks that score designs by their true expected information gain."""

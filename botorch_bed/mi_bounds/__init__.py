@@ -1,0 +1,17 @@
+"""Bounds on mutual information, as functions of a critic's scores."""
+
+from botorch_bed.mi_bounds.barber_agakov import BarberAgakov
+from botorch_bed.mi_bounds.base import Bound, log_mean_exp, split_scores
+from botorch_bed.mi_bounds.contrastive import InfoNCE
+from botorch_bed.mi_bounds.donsker_varadhan import MINE, NWJ, SMILE
+
+__all__ = [
+    "MINE",
+    "NWJ",
+    "SMILE",
+    "BarberAgakov",
+    "Bound",
+    "InfoNCE",
+    "log_mean_exp",
+    "split_scores",
+]

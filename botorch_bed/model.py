@@ -1,0 +1,176 @@
+"""The BoTorch model around a simulator."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from botorch.models.model import Model
+from torch import Tensor
+
+from botorch_bed.arrays import ArrayLike, as_design, as_float64
+from botorch_bed.errors import InputError
+from botorch_bed.limits import check_count
+from botorch_bed.priors import Prior, Targets, as_prior
+from botorch_bed.priors.targets import TargetSpec
+from botorch_bed.seeding import resolve_seed
+from botorch_bed.simulators import FunctionLikelihood, FunctionSimulator, Likelihood, Simulator
+from botorch_bed.simulators.base import OnFailure
+from botorch_bed.simulators.pyro_model import PyroSimulator, pyro_likelihood, pyro_prior
+from botorch_bed.simulators.pyro_sites import PyroProgram
+
+
+class SimulatorModel(Model):
+    """A simulator and a belief about its parameters. It is never changed once made.
+
+    Args:
+        simulator: A torch function of `n x p` theta and a `q x d` design, which returns `n x q`
+            outcomes, or `n x q x m`. See also `from_numpy` and `from_pyro`.
+        prior: A dict of named torch, Pyro or frozen SciPy distributions, in the order of theta's
+            columns; one joint distribution; or an `n x p` array of draws.
+        parameter_names: Names for the columns of a joint distribution or of draws.
+        log_likelihood: `fn(y, theta, design)`, if there is one.
+        independent: A promise that, given theta, each measurement depends only on its own row.
+        targets: The parameters to learn about, or a function of theta, or a dict of functions.
+        vectorized: False if the simulator takes one theta, of shape `p`, at a time.
+        batched_design: True if it also takes `n x q x d`, a design for each theta.
+        on_failure: "raise" stops at a NaN or an exception; "missing" makes it an outcome.
+    """
+
+    def __init__(
+        self,
+        simulator: Callable[..., Any] | Simulator,
+        prior: Any,
+        *,
+        parameter_names: Sequence[str] | None = None,
+        log_likelihood: Callable[..., Any] | Likelihood | None = None,
+        independent: bool = False,
+        targets: TargetSpec | None = None,
+        vectorized: bool = True,
+        batched_design: bool = False,
+        on_failure: OnFailure = "raise",
+    ) -> None:
+        super().__init__()
+        self.prior: Prior = as_prior(prior, parameter_names)
+        if not isinstance(simulator, Simulator):
+            simulator = FunctionSimulator(
+                simulator,
+                numpy=False,
+                device=self.prior.device,
+                vectorized=vectorized,
+                batched_design=batched_design,
+                on_failure=on_failure,
+            )
+        self.simulator = simulator
+        numpy = isinstance(simulator, FunctionSimulator) and simulator.numpy
+        if log_likelihood is not None and not isinstance(log_likelihood, Likelihood):
+            log_likelihood = FunctionLikelihood(
+                log_likelihood,
+                numpy=numpy,
+                device=self.prior.device,
+                vectorized=simulator.vectorized,
+                batched_design=simulator.batched_design,
+            )
+        # A likelihood says nothing of failures, so it is not that of a model in which they count.
+        self.likelihood = log_likelihood if simulator.on_failure == "raise" else None
+        self.independent = independent
+        self.targets = None if targets is None else Targets(targets, self.prior, numpy=numpy)
+
+    @classmethod
+    def from_numpy(
+        cls,
+        simulator: Callable[..., Any],
+        prior: Any,
+        *,
+        vectorized: bool = True,
+        batched_design: bool = False,
+        on_failure: OnFailure = "raise",
+        **options: Any,
+    ) -> Self:
+        """Wrap `simulator(theta, design)` or `simulator(theta, design, rng)` on NumPy arrays."""
+        wrapped = FunctionSimulator(
+            simulator,
+            numpy=True,
+            vectorized=vectorized,
+            batched_design=batched_design,
+            on_failure=on_failure,
+        )
+        return cls(wrapped, prior, **options)
+
+    @classmethod
+    def from_pyro(
+        cls,
+        model: Callable[[Tensor], Any],
+        observations: str | Sequence[str] = "y",
+        parameters: Sequence[str] | None = None,
+        *,
+        example_design: ArrayLike | None = None,
+        vectorized: bool = True,
+        batched_design: bool = False,
+        on_failure: OnFailure = "raise",
+        **options: Any,
+    ) -> Self:
+        """Wrap a Pyro model `model(design)`.
+
+        `parameters` names the sites that make up theta, and other latent sites are noise. By
+        default it is those that do not grow with q. The model is run a few times here to find
+        them, at `example_design` if it does not accept values between 0 and 1.
+        """
+        program = PyroProgram(model, observations, parameters, example_design)
+        prior = pyro_prior(program)
+        simulator = PyroSimulator(
+            program, vectorized=vectorized, batched_design=batched_design, on_failure=on_failure
+        )
+        likelihood = pyro_likelihood(program, prior, batched_design) if vectorized else None
+        return cls(simulator, prior, **{"log_likelihood": likelihood, **options})
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return self.prior.names
+
+    @property
+    def num_outputs(self) -> int:
+        """Outcomes a measurement; 1 until a simulation has shown otherwise."""
+        return self.simulator.num_outcomes or 1
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        return torch.Size()
+
+    def sample_parameters(self, num_samples: int, *, seed: int | None = None) -> Tensor:
+        """`num_samples x p` draws from the current belief."""
+        return self.prior.sample(check_count("num_samples", num_samples), resolve_seed(seed))
+
+    def simulate(self, theta: ArrayLike, design: ArrayLike, *, seed: int | None = None) -> Tensor:
+        """`n x q x m` outcomes for `n x p` theta, or `q x m` for one theta."""
+        rows = as_float64(theta, "theta")
+        if rows.ndim > 2 or torch.atleast_1d(rows).shape[-1] != self.prior.dim:
+            raise InputError(
+                f"Expected theta of shape n x {self.prior.dim}, with columns "
+                f"{list(self.parameter_names)}, but got shape {tuple(rows.shape)}."
+            )
+        with torch.no_grad():
+            y = self.simulator(torch.atleast_2d(rows), as_design(design), resolve_seed(seed))
+        return y if rows.ndim == 2 else y[0]
+
+    def posterior(self, X: Tensor, *args: Any, **kwargs: Any) -> Any:
+        from botorch_bed.predictive import predict
+
+        return predict(self.simulator, self.prior, self.independent, X, *args, **kwargs)
+
+    def as_black_box(self) -> Self:
+        """The same model with its likelihood and its gradients hidden."""
+        simulator = copy.copy(self.simulator)
+        simulator.differentiable = False
+        return self.replace(simulator=simulator, likelihood=None)
+
+    def replace(self, **attributes: Any) -> Self:
+        """A copy with some attributes changed, such as `independent=False`."""
+        if unknown := attributes.keys() - vars(self).keys():
+            raise InputError(f"A model has no attribute {sorted(unknown)} to replace.")
+        clone = copy.copy(self)
+        vars(clone).update(attributes)
+        spec = clone.targets.spec if isinstance(clone.targets, Targets) else clone.targets
+        numpy = isinstance(clone.simulator, FunctionSimulator) and clone.simulator.numpy
+        clone.targets = None if spec is None else Targets(spec, clone.prior, numpy=numpy)
+        return clone

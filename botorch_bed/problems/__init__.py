@@ -1,0 +1,11 @@
+"""Built-in problems, for tutorials, benchmarks and the command line."""
+
+from collections.abc import Callable
+
+from botorch_bed.problems.base import Problem
+from botorch_bed.problems.epidemic import sir
+from botorch_bed.problems.paper import linear, pk, rabi
+
+PROBLEMS: dict[str, Callable[..., Problem]] = {"linear": linear, "pk": pk, "rabi": rabi, "sir": sir}
+
+__all__ = ["PROBLEMS", "Problem", "linear", "pk", "rabi", "sir"]

@@ -1,0 +1,8 @@
+"""Users' simulators behind one interface, and the running of them."""
+
+from botorch_bed.simulators.base import Simulator
+from botorch_bed.simulators.function import FunctionSimulator
+from botorch_bed.simulators.likelihood import FunctionLikelihood, Likelihood
+from botorch_bed.simulators.runner import Job, Runner
+
+__all__ = ["FunctionLikelihood", "FunctionSimulator", "Job", "Likelihood", "Runner", "Simulator"]

@@ -1,0 +1,189 @@
+"""One calling convention for every simulator, with its output checked."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor
+
+from botorch_bed.arrays import as_float64
+from botorch_bed.errors import BedError, InputError, SimulatorError
+from botorch_bed.limits import MAX_OUTCOMES, check_count
+from botorch_bed.seeding import reseed_globals, seeded, split_seed
+
+OnFailure = Literal["raise", "missing"]
+Result = TypeVar("Result")
+
+_FAILURE_FIX = (
+    "Mend the simulator, or narrow the prior or the bounds. If the real experiment fails there "
+    'too, pass on_failure="missing" to treat a failure as an outcome.'
+)
+
+
+class Simulator(ABC):
+    """Maps `n x p` theta and a `q x d` or `n x q x d` design to `n x q x m` float64 outcomes."""
+
+    differentiable = False
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        vectorized: bool,
+        batched_design: bool,
+        on_failure: OnFailure,
+    ) -> None:
+        if not callable(function):
+            raise InputError(f"Expected the simulator to be a function, but got {function!r}.")
+        if on_failure not in ("raise", "missing"):
+            raise InputError(f'Expected on_failure to be "raise" or "missing", not {on_failure!r}.')
+        self.function, self.vectorized = function, vectorized
+        self.batched_design, self.on_failure = batched_design, on_failure
+        self.num_outcomes: int | None = None  # known from the first output
+
+    @abstractmethod
+    def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Any:
+        """The user's raw output for `n x p` theta, or for one theta of shape `p`."""
+
+    def __call__(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
+        return self.stack(self.attempt(theta, design, seed)[0], design.shape[-2])
+
+    def attempt(self, theta: Tensor, design: Tensor, seed: int) -> tuple[list[Tensor | None], int]:
+        """Blocks of outcomes, with `None` for a theta that raised, and the simulations it took."""
+        gradients = self.differentiable and torch.is_grad_enabled()
+        with seeded(seed), torch.set_grad_enabled(gradients):
+            if not self.vectorized or (design.ndim == 3 and not self.batched_design):
+                return self._one_by_one(theta, design, seed), len(theta)
+            try:
+                output = self.evaluate(theta, design, seed)
+            except BedError:
+                raise
+            except Exception as error:
+                # Only single runs can tell which theta is at fault.
+                blocks = self._one_by_one(theta, design, seed)
+                if self.on_failure == "missing":
+                    return blocks, 2 * len(theta)
+                raise SimulatorError(
+                    f"The simulator raised {error!r} for {len(theta)} rows of theta at once, "
+                    "though it ran for each alone. Make it handle n x p theta, or write it for "
+                    "one theta and pass vectorized=False."
+                ) from error
+            return [self._checked(output, theta, design)], len(theta)
+
+    def stack(self, blocks: list[Tensor | None], q: int) -> Tensor:
+        """Join what `attempt` gave, with NaN for each failure."""
+        for block in blocks:
+            if block is not None and block.isfinite().any():
+                self.num_outcomes = self.num_outcomes or block.shape[2]
+                if block.shape[2] != self.num_outcomes:
+                    raise SimulatorError(
+                        f"Expected {self.num_outcomes} outcomes a measurement, as before, but got "
+                        f"{block.shape[2]}. Return the same number for every theta and design."
+                    )
+        missing = torch.full((1, q, self.num_outcomes or 1), torch.nan, dtype=torch.float64)
+        return torch.cat(
+            [missing if b is None else b.expand(-1, *missing.shape[1:]) for b in blocks]
+        )
+
+    def _one_by_one(self, theta: Tensor, design: Tensor, seed: int) -> list[Tensor | None]:
+        blocks: list[Tensor | None] = []
+        for index, row in enumerate(theta.split(1)):
+            rows = design[index] if design.ndim == 3 else design
+            own_seed = split_seed(seed, index)
+            reseed_globals(own_seed)
+            try:
+                output = self.evaluate(row if self.vectorized else row[0], rows, own_seed)
+            except BedError:
+                raise
+            except Exception as error:
+                if self.on_failure == "raise":
+                    hint = (
+                        " If it takes one theta at a time, pass vectorized=False."
+                        if self.vectorized
+                        else ""
+                    )
+                    raise SimulatorError(
+                        f"The simulator raised {error!r} at {_describe(row[0], rows)}. "
+                        f"{_FAILURE_FIX}{hint}"
+                    ) from error
+                blocks.append(None)
+            else:
+                blocks.append(self._checked(output, row, rows))
+        return blocks
+
+    def _checked(self, output: Any, theta: Tensor, design: Tensor) -> Tensor:
+        y = self._shaped(output, len(theta), design.shape[-2])
+        failed = ~y.isfinite()
+        if not failed.any():
+            return y
+        if self.on_failure == "missing":
+            return y.masked_fill(failed, torch.nan)
+        particle, row, outcome = failed.nonzero()[0].tolist()
+        rows = design[particle] if design.ndim == 3 else design
+        value = "NaN" if y[particle, row, outcome].isnan() else "inf"
+        raise SimulatorError(
+            f"The simulator returned {value} at {_describe(theta[particle], rows[row])}. "
+            + _FAILURE_FIX
+        )
+
+    def _shaped(self, output: Any, n: int, q: int) -> Tensor:
+        if output is None:
+            raise SimulatorError("The simulator returned None. End it with `return y`.")
+        if isinstance(output, Tensor) and output.requires_grad:
+            y = output.to("cpu", torch.float64)
+        else:
+            try:
+                y = as_float64(output, "the simulator's output")
+            except InputError as error:
+                raise SimulatorError(str(error)) from error
+        shape = tuple(y.shape)
+        if not self.vectorized:
+            y = y.expand(q)[None] if y.ndim == 0 and (q == 1 or y.isnan()) else y[None]
+        elif q == 1 and shape == (n,):
+            y = y[:, None]
+        if y.ndim not in (2, 3) or y.shape[:2] != (n, q):
+            expected = f"{n} x {q}" if self.vectorized else f"{q}"
+            fix = (
+                "a row for each theta and a column for each row of the design. If the function "
+                "takes one theta at a time, pass vectorized=False."
+                if self.vectorized
+                else "an outcome for each row of the design."
+            )
+            raise SimulatorError(
+                f"Expected the simulator to return shape {expected} (or {expected} x m for m "
+                f"outcomes), but got shape {shape}. Return {fix}"
+            )
+        y = y.reshape(n, q, -1)
+        check_count("the number of outcomes", y.shape[2], MAX_OUTCOMES)
+        return y
+
+
+def _describe(theta: Tensor, design: Tensor) -> str:
+    rows = (
+        f"{design[:10].tolist()} ..." if design.ndim > 1 and len(design) > 10 else design.tolist()
+    )
+    return f"theta = {theta.tolist()} and design = {rows}"
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(previous)
+
+
+def in_best_precision(call: Callable[[torch.dtype], Result]) -> Result:
+    """Run users' torch code in float64, or in float32 if its own tensors refuse that."""
+    try:
+        with _default_dtype(torch.float64):
+            return call(torch.float64)
+    except RuntimeError as error:
+        if "dtype" not in str(error) and "scalar type" not in str(error):
+            raise
+    with _default_dtype(torch.float32):
+        return call(torch.float32)
