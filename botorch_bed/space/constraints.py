@@ -100,7 +100,7 @@ def column_sums(rows: np.ndarray) -> np.ndarray:
 def _coefficients(constraint: LinearConstraint, variables: Variables) -> np.ndarray:
     if not isinstance(constraint, LinearConstraint):
         raise InputError(
-            f"Expected a LinearConstraint({{name: coefficient}}, upper=...), but got {constraint!r}."
+            f"Expected a LinearConstraint({{name: coefficient}}, upper=...), not {constraint!r}."
         )
     given, names = constraint.coefficients, variables.names
     if isinstance(given, Mapping):

@@ -52,8 +52,10 @@ class DesignSpace:
         total_constraints: Constraints = (),
         fixed: ArrayLike = None,
     ) -> None:
-        variables = parsing.parse_variables(bounds, names, log_scale, integer, categorical, choices)
         dtype, self._device = _precision_of(bounds)
+        variables = parsing.parse_variables(
+            bounds, names, log_scale, integer, categorical, choices, dtype
+        )
         self._rules = Rules(
             variables,
             parsing.parse_gaps(min_gap, variables),
@@ -169,18 +171,18 @@ class DesignSpace:
         return torch.from_numpy(snapped.reshape(batch.shape))
 
     def project(self, design: ArrayLike) -> Tensor:
-        """A feasible q x d design near this one, in the same order, with the fixed rows restored."""
+        """A feasible q x d design near this one, in the same order, with fixed rows restored."""
         rows = parsing.parse_rows(design, self.dim, "the design")
         return self._complete(rows[len(rows) - self._num_free(len(rows)) :])
 
     def export(self, design: ArrayLike) -> Tensor:
-        """A design in the dtype and on the device of the bounds, still inside them and their gaps."""
+        """A design with the dtype and device of the bounds, still within them and its gaps."""
         rules, rows = self._rules, parsing.parse_rows(design, self.dim, "the design")
         free = rows[len(rules.fixed) :]
         kept = [j for j, gap in rules.gaps.items() if gap.holds(free[:, j])]
         free[:] = rules.cast(rules.variables.clip(free))
         for j in kept:
-            if not rules.gaps[j].holds(free[:, j]) and not rules.gaps[j].choices:
+            if not rules.gaps[j].holds(free[:, j]):
                 free[:, j] = rules.gaps[j].spread(free[:, j], np.ones(len(free)))
         return torch.from_numpy(rows).to(self.device, self.dtype)
 
@@ -194,7 +196,7 @@ class DesignSpace:
         return np.array_equal(rules.cast(head), rules.cast(rules.fixed)) and rules.holds(free)
 
     def allows(self, others: ArrayLike, rows: ArrayLike, copies: int = 1) -> Tensor:
-        """For each of G rows, whether `copies` of it complete `others` within gaps, pool and totals.
+        """For each of G rows, whether `copies` of it and `others` obey gaps, pool and totals.
 
         `others` is the rest of the design, fixed rows included. Gaps among them are not checked.
         """

@@ -61,7 +61,7 @@ class Gap:
         return np.array(counts, dtype=int)
 
     def assign(self, ordered: np.ndarray) -> np.ndarray:
-        """Interval k takes `ordered[cuts[k] : cuts[k + 1]]`: its nearest values, as far as they fit."""
+        """Cuts that give interval k `ordered[cuts[k] : cuts[k + 1]]`, the nearest that fit."""
         n, intervals = len(ordered), self.intervals
         if len(intervals) == 1:
             return np.array([0, n])

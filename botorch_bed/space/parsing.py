@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 
 from botorch_bed.arrays import ArrayLike, as_float64
 from botorch_bed.errors import InputError
@@ -48,12 +50,13 @@ def parse_variables(
     integer: Keys,
     categorical: Levels,
     choices: Levels,
+    dtype: torch.dtype,
 ) -> Variables:
     columns = _from_mapping(bounds, names) if isinstance(bounds, Mapping) else _boxed(bounds, names)
     known = [column.name for column in columns]
     for argument, levels, build in (
         ("categorical", categorical or {}, _categorical),
-        ("choices", choices or {}, _choice),
+        ("choices", choices or {}, partial(_choice, dtype=dtype)),
     ):
         if not isinstance(levels, Mapping):
             raise InputError(f"Expected {argument} to be {{name: list}}, but got {levels!r}.")
@@ -172,10 +175,10 @@ def _categorical(name: str, given: Iterable[Any]) -> Variable:
     return Variable(name, 0.0, len(labels) - 1.0, integer=True, labels=labels)
 
 
-def _choice(name: str, given: Iterable[float]) -> Variable:
-    values = np.unique(as_float64(list(given), f"the choices of {name!r}").numpy()).tolist()
-    if not values:
-        raise InputError(f"{name!r} has no values to choose from. List at least one.")
+def _choice(name: str, given: Iterable[float], dtype: torch.dtype = torch.float64) -> Variable:
+    values = as_float64(list(given), f"the choices of {name!r}").to(dtype).unique().tolist()
+    if not values or not np.isfinite(values).all():
+        raise InputError(f"Expected finite numbers as the choices of {name!r}, but got {values}.")
     return Variable(name, values[0], values[-1], choices=tuple(values))
 
 

@@ -51,7 +51,7 @@ def _greedy(rules: Rules, pool: Pool, target: np.ndarray, stock: np.ndarray) -> 
 
 
 def _swap_towards_totals(rules: Rules, pool: Pool, rows: np.ndarray) -> np.ndarray:
-    """Swap rows one at a time, each for the nearest candidate that does its share of the mending."""
+    """Swap rows in turn, each for the nearest candidate that does its share of the mending."""
     total, q = rules.total, len(rules.fixed) + len(rows)
     weights = 1 / (abs(total.matrix) @ rules.variables.width)
     picks = pool.nearest(rows)

@@ -18,7 +18,7 @@ RANGE = 1e4
 
 
 def least_distance(matrix: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray | None:
-    """The shortest z with lower <= matrix @ z <= upper, by Lawson and Hanson's reduction to NNLS."""
+    """Shortest z with lower <= matrix @ z <= upper, by reduction to non-negative least squares."""
     from scipy.optimize import nnls
 
     sides, limits = np.vstack([matrix, -matrix]), np.append(lower, -upper)

@@ -45,7 +45,7 @@ def _separate(rules: Rules, target: np.ndarray, scale: np.ndarray, *, exact: boo
 
 
 def _meet_totals(rules: Rules, target: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Coordinate ascent on the totals' Lagrange multipliers, which is exact at once for one total."""
+    """Coordinate ascent on the totals' Lagrange multipliers, exact at once for one total."""
     total = rules.total
     multipliers = np.zeros(len(total))
     norms = np.sqrt(total.matrix**2 @ (scale**2).mean(0))

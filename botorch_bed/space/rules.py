@@ -76,8 +76,7 @@ class Rules:
 
     def _on_levels(self, free: np.ndarray) -> bool:
         if self.pool is None:
-            allowed = self.variables.round(free)
-            return bool(((free == allowed) | (free == self.cast(allowed))).all())
+            return bool((free == self.variables.round(free)).all())
         if not len(self.pool.rows):
             return not len(free)
         index = self.pool.nearest(free)

@@ -1,4 +1,4 @@
-"""Rows that cover a space: random, even, or as candidates for a search. Gaps and totals come later."""
+"""Rows that cover a space: random, even, or as candidates for a search."""
 
 import math
 

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from botorch_bed.errors import InputError
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -80,6 +82,11 @@ class Variables:
         low, _, span, log, varies = (tensor.to(rows.device) for tensor in self._tensors)
         shift = rows - low
         if self.log.any():
+            if (undefined := log & (rows <= 0)).any():
+                raise InputError(
+                    f"{self.names[int(undefined.nonzero()[0, -1])]!r} is on a log scale, but a row "
+                    f"has {rows[undefined][0].item()}. Correct it, or use a linear scale."
+                )
             # Both branches of a `where` must be finite, or its gradient is NaN.
             shift = torch.where(log, (shift.where(log, 0.0) / low.where(log, 1.0)).log1p(), shift)
         return shift / span if self.varies.all() else (shift / span).where(varies, 0.5)

@@ -1,0 +1,90 @@
+"""Writing a design for the lab to fill in, without ever losing what was filled in."""
+
+import csv
+import hashlib
+import io
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+from botorch_bed.arrays import ArrayLike, as_design
+from botorch_bed.errors import InputError
+from botorch_bed.limits import MAX_FILE_BYTES
+from botorch_bed.sheets.names import column_names, escape
+from botorch_bed.space import DesignSpace, as_space
+
+RECEIPT_VERSION = "botorch_bed-sha256-1"
+
+
+def write_design(
+    path: str | os.PathLike[str],
+    design: ArrayLike,
+    space: DesignSpace | ArrayLike,
+    outcome_names: str | Iterable[str],
+) -> None:
+    """Write a CSV file with a column for each design variable and an empty one for each outcome.
+
+    A hidden receipt beside it holds its checksum, by which `check_replaceable` knows it later.
+    """
+    path, space = Path(path), as_space(space)
+    names = column_names(space.names, outcome_names)
+    blanks = [""] * (len(names) - space.dim)
+    rows = [names, *(row + blanks for row in space.labels(as_design(design, space.dim)))]
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [escape(c) if isinstance(c, str) else c for c in row] for row in rows
+    )
+    # Excel reads anything beyond ASCII rightly only after a byte-order mark.
+    content = text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
+    check_replaceable(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The receipt goes first and lists both files, so a crash in between leaves a known one.
+        known = [content, path.read_bytes()] if path.exists() else [content]
+        _write_atomically(_receipt(path), "\n".join([RECEIPT_VERSION, *map(_sum, known)]).encode())
+        _write_atomically(path, content)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error}. Close it if it is open, or choose another folder."
+        ) from error
+
+
+def check_replaceable(path: str | os.PathLike[str]) -> None:
+    """Raise an `InputError` unless `path` is absent, or just as `write_design` left it."""
+    path = Path(path)
+    if os.path.lexists(path) and not _is_untouched(path):
+        raise InputError(
+            f"{path} may hold your work: it has been filled in or changed, or it was not written "
+            "here as a design. It is left as it is. Move it, or write the new one elsewhere."
+        )
+
+
+def _is_untouched(path: Path) -> bool:
+    try:
+        if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            return False
+        receipt = _receipt(path).read_text("ascii").split()
+        return receipt[:1] == [RECEIPT_VERSION] and _sum(path.read_bytes()) in receipt
+    except (OSError, UnicodeDecodeError):
+        return False
+
+
+def _receipt(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
+
+
+def _sum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
