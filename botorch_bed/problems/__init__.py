@@ -2,10 +2,18 @@
 
 from collections.abc import Callable
 
+from botorch_bed.problems.adaptive import death, location
 from botorch_bed.problems.base import Problem
 from botorch_bed.problems.epidemic import sir
 from botorch_bed.problems.paper import linear, pk, rabi
 
-PROBLEMS: dict[str, Callable[..., Problem]] = {"linear": linear, "pk": pk, "rabi": rabi, "sir": sir}
+PROBLEMS: dict[str, Callable[..., Problem]] = {
+    "linear": linear,
+    "pk": pk,
+    "rabi": rabi,
+    "sir": sir,
+    "location": location,
+    "death": death,
+}
 
-__all__ = ["PROBLEMS", "Problem", "linear", "pk", "rabi", "sir"]
+__all__ = ["PROBLEMS", "Problem", "death", "linear", "location", "pk", "rabi", "sir"]
