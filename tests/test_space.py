@@ -177,3 +177,12 @@ def test_even_designs_and_candidates():
     assert (len(rows), (on_faces == 3).sum(), (on_faces > 0).sum()) == (120, 8, 48)
     assert len(DesignSpace({"a": {1, 5}, "b": (0, 2)}, integer="b").candidate_rows(6)) == 6
     assert DesignSpace.around([[1, 5], [3, 5]]).bounds.tolist() == [[1, 5], [3, 5]]
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(torch.float32, 0), (torch.float64, 1e9)])
+def test_rounding_along_a_chain_of_gaps_does_not_break_a_total(dtype, offset):
+    bounds = torch.tensor([offset, offset + 24], dtype=dtype)
+    space = DesignSpace(bounds, min_gap=0.01, **total(equal=1000 * (offset + 9)))
+    design = space.export(space.project(np.full(1000, offset + 20)))
+    assert space.is_feasible(design)
+    assert (design.double() - offset).mean() == pytest.approx(9, abs=1e-5)

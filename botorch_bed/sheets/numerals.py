@@ -42,7 +42,7 @@ class Habits:
 
     @classmethod
     def of(cls, cells: Iterable[str]) -> Self:
-        decimal, grouping = set(), set()
+        decimal, grouping = set[str](), set[str]()
         for cell in cells:
             if len(marks := readings(cell).keys()) == 1:
                 decimal |= marks

@@ -1,10 +1,13 @@
 """Finding feasible rows, or the reason why there are none."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from botorch_bed.errors import InputError
 from botorch_bed.space import pool_projection, projection
 from botorch_bed.space.rules import Rules
+from botorch_bed.space.sampling import even_rows
 from botorch_bed.space.snapping import snap
 
 
@@ -16,14 +19,22 @@ def project(rules: Rules, target: np.ndarray) -> np.ndarray:
         return target
     _refuse_overcrowding(rules, len(target))
     _refuse_distant_totals(rules, len(target))
-    if len(target):
-        for rows in (pool_projection if rules.pool else projection).proposals(rules, target):
+    for start in _starts(rules, target):
+        for rows in (pool_projection if rules.pool else projection).proposals(rules, start):
             if rows is not None and rules.holds(rows):
                 return rows
     raise InputError(
         f"Found no design of {len(rules.fixed) + len(target)} measurements that obeys all of these "
         f"at once: {'; '.join(_describe(rules))}. Loosen one of them, or change q."
     )
+
+
+def _starts(rules: Rules, target: np.ndarray) -> Iterator[np.ndarray]:
+    """The target, then the start that `check` tries, so that a checked space never fails later."""
+    if len(target):
+        yield target
+        if not np.array_equal(even := even_rows(rules, len(target)), target):
+            yield even
 
 
 def _refuse_overcrowding(rules: Rules, n: int) -> None:

@@ -76,7 +76,12 @@ class Program:
             constraints=(matrix, *limits),
             options={"node_limit": MAX_NODES, "mip_rel_gap": 0.05},
         )
-        return result.x
+        if result.x is None or not whole.any() or whole.all():
+            return result.x
+        # Branching leaves errors near 1e-6. With the whole unknowns pinned, a vertex has none.
+        low, high = np.where(whole, result.x.round(), [low, high])
+        polished = milp(cost, bounds=(low, high), constraints=(matrix, *limits)).x
+        return result.x if polished is None else polished
 
     def closest(self, target: np.ndarray, scale: np.ndarray) -> np.ndarray | None:
         """The Euclidean projection of `target`, in units of `scale`, with no unknown whole."""

@@ -20,6 +20,9 @@ def proposals(rules: Rules, target: np.ndarray) -> Iterator[np.ndarray | None]:
     rows = _meet_totals(rules, target, scale) if rules.total else target
     rows = _separate(rules, rows, scale, exact=True)
     yield rows
+    if (rules.total.involved & ~variables.discrete)[list(rules.gaps)].any() and not rules.row:
+        # Rounding adds up along a chain of exact gaps, and can be enough to break a total.
+        yield _meet_totals(rules, target, scale, exact=True)
     if (variables.discrete & rules.total.involved).any():
         rows = _step_levels(rules, rows, target)
         yield rows
@@ -44,7 +47,9 @@ def _separate(rules: Rules, target: np.ndarray, scale: np.ndarray, *, exact: boo
     return rows
 
 
-def _meet_totals(rules: Rules, target: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _meet_totals(
+    rules: Rules, target: np.ndarray, scale: np.ndarray, *, exact: bool = False
+) -> np.ndarray:
     """Coordinate ascent on the totals' Lagrange multipliers, exact at once for one total."""
     total = rules.total
     multipliers = np.zeros(len(total))
@@ -52,11 +57,11 @@ def _meet_totals(rules: Rules, target: np.ndarray, scale: np.ndarray) -> np.ndar
     normals = total.matrix / np.where(norms > 0, norms, np.inf)[:, None]
 
     def solve() -> np.ndarray:
-        return _separate(rules, target - (multipliers @ normals) * scale**2, scale, exact=False)
+        return _separate(rules, target - (multipliers @ normals) * scale**2, scale, exact=exact)
 
     for _ in range(MAX_SWEEPS if len(total) > 1 else 1):
         before = multipliers.copy()
-        for k in np.flatnonzero(norms):
+        for k in np.flatnonzero(norms).tolist():
 
             def value(multiplier: float, k: int = k) -> float:
                 multipliers[k] = multiplier
