@@ -43,7 +43,7 @@ def fill_in(path):
         '"Run 7; 5 inch, ward 2\n\nt,y\n0.5,3.25\n2,-1.234\n',
         ",,\n,t,y\n\n,0.5,3.25\n,,\n,2,-1.234\n  \n",
         'note, Y ,T\n"two\nlines",3.25,0.5\n,-1.234,2\n',
-        "t,y\n.5,325E-2,redone\nt,y\n\uff12,\u22121.234\nSigned by the lab\n",
+        "t,y\n.5,325E-2,redone\nt,y\n\uff12,\u22121\uff0e234\nSigned by the lab\n",
         "T,t,y\n37,0.5,3.25\n37,2,-1.234\n",
     ],
 )

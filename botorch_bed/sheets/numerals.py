@@ -71,7 +71,7 @@ def to_number(cell: str, convention: tuple[str, bool] | None) -> float:
     if convention is not None:
         mark, groups_thousands = convention
         # A factor of 1,000 is at stake, so a mark groups thousands only where it provably does.
-        if mark in cell or groups_thousands:
+        if mark in cell.translate(_TO_ASCII) or groups_thousands:
             return values[mark]
     small, large = sorted(values.values(), key=abs)
     raise ValueError(
