@@ -1,0 +1,132 @@
+"""`evaluate_policy`: bounds on a policy's total EIG, from experiments on the real simulator."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from tqdm.auto import trange
+
+from botorch_bed.errors import BudgetError, InputError, SimulatorError
+from botorch_bed.estimate import Estimate
+from botorch_bed.limits import check_count
+from botorch_bed.model import SimulatorModel
+from botorch_bed.policies.base import Policy
+from botorch_bed.policies.histories import Histories, StepRunner, run_policy
+from botorch_bed.policies.scorers import CriticScorer, LikelihoodScorer, Scorer
+from botorch_bed.seeding import resolve_seed, split_seed
+
+_EXPERIMENTS_AT_ONCE = 256
+_CONTRASTS_AT_ONCE = 50_000
+_FEWEST_EXPERIMENTS = 2
+_CRITIC_EXPERIMENTS = (100, 50_000)
+_MOST_KEPT_ROWS = 1_000_000
+
+
+@dataclass(frozen=True)
+class PolicyValue:
+    """Bounds on the total EIG. With a likelihood `lower` is sPCE and `upper` is sNMC."""
+
+    lower: Estimate
+    upper: Estimate | None
+    num_contrastive: int
+    num_simulations: int
+
+    def __str__(self) -> str:
+        return "\n".join(str(bound) for bound in (self.lower, self.upper) if bound is not None)
+
+
+def evaluate_policy(
+    model: SimulatorModel,
+    policy: Policy,
+    *,
+    num_experiments: int = 1000,
+    num_contrastive: int = 10_000,
+    max_simulations: int | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> PolicyValue:
+    """Run the policy on `num_experiments` draws of theta, and bound the information it gains.
+
+    Without a likelihood, or with targets, a critic is fitted to further experiments and gives an
+    InfoNCE lower bound alone. No lower bound can exceed log(`num_contrastive` + 1). One simulation
+    is one theta at one row; those that a greedy policy makes to decide are on its own budget.
+    """
+    if not isinstance(policy, Policy):
+        raise InputError(
+            f"Expected a policy, but got {type(policy).__name__}. For a fixed design, pass "
+            "StaticPolicy(space, design)."
+        )
+    seed, runner = resolve_seed(seed), StepRunner(model, max_simulations)
+    num_contrastive = check_count("num_contrastive", num_contrastive)
+    exact = model.likelihood is not None and model.targets is None
+    num_judged, num_fitted = _share_budget(runner, policy.horizon, num_experiments, exact)
+    scorer: Scorer = LikelihoodScorer(model)
+    if not exact:
+        fitted = _run(model, policy, runner, num_fitted, split_seed(seed, "fit"))
+        scorer = CriticScorer(model, policy.space, fitted, seed)
+    parts = []
+    hidden = None if progress is None else not progress
+    for first in trange(0, num_judged, _EXPERIMENTS_AT_ONCE, desc="evaluating", disable=hidden):
+        count, own_seed = min(_EXPERIMENTS_AT_ONCE, num_judged - first), split_seed(seed, first)
+        histories = _run(model, policy, runner, count, own_seed)
+        parts.append(_log_ratios(model, scorer, histories, num_contrastive, own_seed))
+    ratios, ceiling = torch.cat(parts), math.log(num_contrastive + 1)
+    lower = Estimate.from_terms(ceiling - nn.functional.softplus(-ratios), "lower")
+    upper = _upper_bound(ratios + math.log(num_contrastive)) if exact else None
+    return PolicyValue(
+        lower.against_ceiling(ceiling), upper, num_contrastive, runner.num_simulations
+    )
+
+
+def _upper_bound(terms: Tensor) -> Estimate:
+    if terms.isfinite().all():
+        return Estimate.from_terms(terms, "upper")
+    note = "No contrast could explain some experiment. Raise num_contrastive for a finite bound."
+    return Estimate(math.inf, math.inf, "upper", note=note)
+
+
+def _share_budget(runner: StepRunner, horizon: int, wanted: int, exact: bool) -> tuple[int, int]:
+    """How many experiments to judge, and how many to fit a critic to."""
+    if check_count("num_experiments", wanted) < _FEWEST_EXPERIMENTS:
+        raise InputError("A standard error needs num_experiments of at least 2, but got 1.")
+    fewest, most = (0, 0) if exact else _CRITIC_EXPERIMENTS
+    most = min(most, _MOST_KEPT_ROWS // horizon)
+    cost, simulator = runner.worst_cost(horizon), runner.simulator
+    default = most if simulator.batched_design and simulator.vectorized else most // 10
+    total = runner.affordable((wanted + default) * cost) // cost
+    judged = min(wanted, total if exact else total // 4)
+    if judged < _FEWEST_EXPERIMENTS or total - judged < fewest:
+        needed = cost * max(_FEWEST_EXPERIMENTS, math.ceil(fewest * 4 / 3))
+        raise BudgetError(
+            f"Judging this policy needs at least {needed:,} simulations, but max_simulations is "
+            f"{runner.max_simulations:,}. Raise it."
+        )
+    return judged, min(total - judged, most)
+
+
+def _run(
+    model: SimulatorModel, policy: Policy, runner: StepRunner, count: int, seed: int
+) -> Histories:
+    parts = model.prior.sample(count, split_seed(seed, "theta")).split(_EXPERIMENTS_AT_ONCE)
+    runs = [run_policy(policy, runner, theta, split_seed(seed, i)) for i, theta in enumerate(parts)]
+    return Histories(*map(torch.cat, zip(*runs, strict=True)))
+
+
+@torch.no_grad()
+def _log_ratios(
+    model: SimulatorModel, scorer: Scorer, histories: Histories, count: int, seed: int
+) -> Tensor:
+    """Each history's score at its own theta, less the log of its summed scores at contrasts."""
+    own = scorer.own(histories, seed)
+    if not own.isfinite().all():
+        raise SimulatorError(
+            "log_likelihood is not finite at an outcome that the simulator gave for the same "
+            "theta. Make the two agree."
+        )
+    others = torch.full_like(own, -torch.inf)
+    for first in range(0, count, _CONTRASTS_AT_ONCE):
+        size = min(_CONTRASTS_AT_ONCE, count - first)
+        theta = model.prior.sample(size, split_seed(seed, "contrasts", first))
+        others = others.logaddexp(scorer.others(histories, theta, split_seed(seed, first)))
+    return (own - others).double()

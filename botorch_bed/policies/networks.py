@@ -1,0 +1,127 @@
+"""The networks that read a history: one chooses the next row, and one infers theta."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from botorch_bed.warp import Warp
+
+WIDTH = 128
+POOLED = 48
+SUMMARY = 2 * POOLED + 1
+NUM_COMPONENTS = 8
+# Warped values are clipped here, so that a wild outcome cannot swamp a summary.
+_LARGEST_INPUT = 20.0
+# Optimizers move each weight at one pace, and the plan has further to go than the others.
+_PLAN_GAIN = 6.0
+
+
+def _perceptron(*sizes: int, output_scale: float = 1.0) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in pairwise(sizes):
+        layers += [nn.Linear(fan_in, fan_out, dtype=torch.float32), nn.SiLU()]
+    with torch.no_grad():
+        for weights in layers[-2].parameters():
+            weights *= output_scale
+    return nn.Sequential(*layers[:-1])
+
+
+class HistoryEncoder(nn.Module):
+    """Summarises measurements in any order, by a sum and by an attention-weighted mean.
+
+    Evidence adds up, which the sum can show; the mean can single out the most telling rows.
+    """
+
+    def __init__(self, num_features: int, warp: Warp, horizon: int) -> None:
+        super().__init__()
+        self.warp, self.horizon = warp, horizon
+        self.embed = _perceptron(num_features + 2 * len(warp.sd), WIDTH // 2, WIDTH, 3 * POOLED)
+
+    def forward(self, features: Tensor, y: Tensor) -> Tensor:
+        """Each measurement's share of the totals, from its `space.features` and outcomes."""
+        failed = y.isnan()
+        warped = self.warp(y.nan_to_num()).clamp(-_LARGEST_INPUT, _LARGEST_INPUT) * ~failed
+        inputs = torch.cat([(features - 0.5) * 8, warped, failed], -1).float()
+        added, value, attention = self.embed(inputs).chunk(3, -1)
+        weight = (attention * 3).clamp(-20, 20).exp()
+        return torch.cat([added, value * weight, weight], -1)
+
+    def summarise(self, totals: Tensor, count: int) -> Tensor:
+        """A summary of `count` measurements, from the sum of their shares."""
+        added, weighted, weight = totals.chunk(3, -1)
+        progress = totals.new_full((len(totals), 1), 2 * count / self.horizon - 1)
+        mean = weighted / weight if count else weighted
+        return torch.cat([added / math.sqrt(self.horizon), mean, progress], -1)
+
+
+class DesignNetwork(nn.Module):
+    """Logits of the next row: a plan for each step, plus a correction if it is `adaptive`."""
+
+    def __init__(self, num_features: int, warp: Warp, horizon: int, adaptive: bool) -> None:
+        super().__init__()
+        self.encoder = HistoryEncoder(num_features, warp, horizon)
+        spread = torch.randn(horizon * num_features, dtype=torch.float32) * 0.3
+        self.plan = nn.Parameter(spread / _PLAN_GAIN)
+        sizes = SUMMARY, WIDTH, WIDTH, num_features
+        self.correction = _perceptron(*sizes, output_scale=0.1) if adaptive else None
+
+    def forward(self, totals: Tensor, step: int) -> Tensor:
+        logits = _PLAN_GAIN * self.plan.view(self.encoder.horizon, -1)[step]
+        if self.correction is None:
+            return logits.expand(len(totals), -1)
+        return logits + 0.5 * self.correction(self.encoder.summarise(totals, step))
+
+
+class Mixture(NamedTuple):
+    """n mixtures of K normals. Each component's precision is `factor @ factor.T`."""
+
+    log_weights: Tensor
+    means: Tensor
+    factor: Tensor
+
+    def log_prob(self, values: Tensor) -> Tensor:
+        """`n x k` log densities of `n x k x p` or `1 x k x p` values."""
+        white = (values.float()[:, None] - self.means[:, :, None]) @ self.factor
+        log_scale = self.factor.diagonal(0, -2, -1).log().sum(-1) + self.log_weights
+        terms = log_scale[..., None] - 0.5 * white.square().sum(-1)
+        # Negligible components would give denormal floats, which are very slow.
+        terms = terms.maximum(terms.detach().amax(1, keepdim=True) - 30)
+        return terms.logsumexp(1) - 0.5 * values.shape[-1] * math.log(math.tau)
+
+    def sample(self, count: int, rng: torch.Generator) -> Tensor:
+        """`n x count x p` draws."""
+        n, _, dim = self.means.shape
+        chosen = torch.multinomial(self.log_weights.exp(), count, True, generator=rng)
+        noise = torch.randn(n, 1, count, dim, generator=rng, dtype=torch.float32)
+        spread = torch.linalg.solve_triangular(self.factor, noise, upper=False, left=False)
+        return (self.means[:, :, None] + spread)[
+            torch.arange(n)[:, None], chosen, torch.arange(count)
+        ]
+
+
+class PosteriorNetwork(nn.Module):
+    """From a summary to a mixture over warped theta: a normalised critic."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.below = tuple(torch.tril_indices(dim, dim, -1))
+        self.sizes = [1, dim, dim, len(self.below[0])]
+        self.layers = _perceptron(
+            SUMMARY, WIDTH, WIDTH, NUM_COMPONENTS * sum(self.sizes), output_scale=0.3
+        )
+        self.centres = nn.Parameter(0.7 * torch.randn(NUM_COMPONENTS * dim, dtype=torch.float32))
+
+    def forward(self, summary: Tensor) -> Mixture:
+        output = self.layers(summary).view(len(summary), NUM_COMPONENTS, -1)
+        logits, means, log_precision, slopes = output.split(self.sizes, -1)
+        unit = torch.eye(self.dim, dtype=torch.float32).repeat(*means.shape[:2], 1, 1)
+        unit[:, :, *self.below] = slopes
+        return Mixture(
+            (8 * (logits[..., 0] / 8).tanh()).log_softmax(1),
+            means + self.centres.view(NUM_COMPONENTS, -1),
+            unit * (10 * (log_precision / 10).tanh()).exp()[..., None, :],
+        )
