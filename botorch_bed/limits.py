@@ -10,6 +10,7 @@ MAX_PARAMETERS = 100
 MAX_OUTCOMES = 100
 MAX_CANDIDATES = 1_000_000
 MAX_FILE_BYTES = 50_000_000
+MAX_SAVED_BYTES = 1_000_000_000
 
 
 def check_count(name: str, value: object, limit: int | None = None) -> int:

@@ -9,12 +9,21 @@ from botorch.models.model import Model
 from torch import Tensor
 
 from botorch_bed.arrays import ArrayLike, as_design, as_float64
+from botorch_bed.critics import Critic
+from botorch_bed.emulator import Emulator
 from botorch_bed.errors import InputError
+from botorch_bed.inference import Observation, Posterior, condition
 from botorch_bed.limits import check_count
 from botorch_bed.priors import Prior, Targets, as_prior
 from botorch_bed.priors.targets import TargetSpec
 from botorch_bed.seeding import resolve_seed
-from botorch_bed.simulators import FunctionLikelihood, FunctionSimulator, Likelihood, Simulator
+from botorch_bed.simulators import (
+    FunctionLikelihood,
+    FunctionSimulator,
+    Likelihood,
+    Runner,
+    Simulator,
+)
 from botorch_bed.simulators.base import OnFailure
 from botorch_bed.simulators.pyro_model import PyroSimulator, pyro_likelihood, pyro_prior
 from botorch_bed.simulators.pyro_sites import PyroProgram
@@ -74,6 +83,8 @@ class SimulatorModel(Model):
         # A likelihood says nothing of failures, so it is not that of a model in which they count.
         self.likelihood = log_likelihood if simulator.on_failure == "raise" else None
         self.independent = independent
+        # In a tuple, so that torch does not take it for a submodule that copies would share.
+        self.learned: tuple[Emulator, ...] = ()
         self.targets = None if targets is None else Targets(targets, self.prior, numpy=numpy)
 
     @classmethod
@@ -129,6 +140,11 @@ class SimulatorModel(Model):
         return self.prior.names
 
     @property
+    def emulator(self) -> Emulator | None:
+        """The learned likelihood that earlier rounds left for later ones, if any."""
+        return self.learned[0] if self.learned else None
+
+    @property
     def num_outputs(self) -> int:
         """Outcomes a measurement; 1 until a simulation has shown otherwise."""
         return self.simulator.num_outcomes or 1
@@ -157,6 +173,58 @@ class SimulatorModel(Model):
         from botorch_bed.predictive import predict
 
         return predict(self.simulator, self.prior, self.independent, X, *args, **kwargs)
+
+    def condition_on_observations(
+        self,
+        X: ArrayLike,
+        Y: ArrayLike,
+        *,
+        skipped: ArrayLike | None = None,
+        seed: int | None = None,
+        max_simulations: int | None = None,
+        n_jobs: int = 1,
+    ) -> Self:
+        """A new model, whose belief takes in the `q x m` outcomes Y of the `q x d` design X.
+
+        Without `independent=True` the rows are one run of the simulator, and the next call is a
+        fresh run at the same theta. `skipped` flags rows, or single outcomes, that were part of
+        the run but were not measured.
+        """
+        observation = self.check_observation(X, Y, skipped)
+        runner = Runner(
+            self.simulator, len(observation.design), max_simulations=max_simulations, n_jobs=n_jobs
+        )
+        posterior, learned = self.infer(runner, observation, None, resolve_seed(seed))
+        kept = (learned,) if isinstance(learned, Emulator) else self.learned
+        return self.replace(prior=posterior, learned=kept)
+
+    def check_observation(
+        self, design: ArrayLike, y: ArrayLike, skipped: ArrayLike | None, dim: int | None = None
+    ) -> Observation:
+        """A user's design and outcomes as tensors, or an error that says what is wrong with them."""
+        if dim is None and isinstance(self.prior, Posterior) and self.prior.evidence:
+            dim = self.prior.evidence[0].design.shape[1]
+        can_fail = self.simulator.on_failure == "missing"
+        return Observation.checked(
+            design, y, skipped, dim=dim, num_outcomes=self.simulator.num_outcomes, can_fail=can_fail
+        )
+
+    def infer(
+        self, runner: Runner, observation: Observation, critic: Critic | None, seed: int
+    ) -> tuple[Posterior, Critic | None]:
+        """The posterior, starting from a critic trained for this design if there is one."""
+        posterior, learned = condition(
+            runner,
+            self.prior,
+            observation,
+            likelihood=self.likelihood,
+            independent=self.independent,
+            emulator=self.emulator,
+            critic=critic,
+            seed=seed,
+        )
+        posterior.targets = self.targets
+        return posterior, learned
 
     def as_black_box(self) -> Self:
         """The same model with its likelihood and its gradients hidden."""

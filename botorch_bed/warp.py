@@ -11,8 +11,6 @@ from torch import Tensor, nn
 
 # In spreads of the data. The first makes the map affine, and the last nearly a logarithm.
 _WIDTHS = (1e4, 3.0, 1.0, 0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-5)
-# Nats a value by which a curved map must beat the affine one, so that chance does not bend it.
-_MARGIN = 0.01
 
 
 class Warp(nn.Module):
@@ -29,15 +27,18 @@ class Warp(nn.Module):
             self.register_buffer(name, torch.ones(dim, dtype=torch.float64))
 
     @classmethod
-    def fit(cls, values: Tensor, replicates: Tensor | None = None) -> Self:
+    def fit(
+        cls, values: Tensor, replicates: Tensor | None = None, *, curved_by: float = 0.01
+    ) -> Self:
         """Make `n x dim` values as normal as can be, ignoring NaN.
 
         Given `replicates`, which differ from the values by noise alone, even out the noise instead.
+        A curved map must beat the affine one by `curved_by` nats a value.
         """
         warp = cls(values.shape[1])
         for index, column in enumerate(values.T):
             twin = None if replicates is None else replicates[:, index]
-            fitted = _fit_column(column, twin)
+            fitted = _fit_column(column, twin, curved_by)
             for buffer, value in zip(warp.buffers(), fitted, strict=True):
                 buffer[index] = value
         return warp
@@ -53,7 +54,9 @@ class Warp(nn.Module):
         return -(torch.hypot(values - self.centre, self.width) * self.sd).log()
 
 
-def _fit_column(column: Tensor, twin: Tensor | None) -> tuple[float, float, float, float]:
+def _fit_column(
+    column: Tensor, twin: Tensor | None, margin: float
+) -> tuple[float, float, float, float]:
     known = column.isfinite() if twin is None else column.isfinite() & twin.isfinite()
     column = column[known]
     if len(column) < 2 or column.min() == column.max():
@@ -75,7 +78,7 @@ def _fit_column(column: Tensor, twin: Tensor | None) -> tuple[float, float, floa
     # A kink at a value that recurs would earn an unbounded score without helping anything.
     ties = ((column - centre).abs() < width).double().mean(1)
     score[(ties > 0.05) & (width[:, 0] < 0.02 * spread)] = -torch.inf
-    score[0] += _MARGIN
+    score[0] += margin
     best = int(score.nan_to_num(-torch.inf, -torch.inf).argmax())
     return (
         centre[best].item(),

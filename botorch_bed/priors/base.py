@@ -21,6 +21,7 @@ class Prior(ABC):
     has_density = False
     normalized = False
     device = torch.device("cpu")
+    num_atoms = float("inf")  # how many draws stand in for it, which limits what can be learned
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = tuple(names)

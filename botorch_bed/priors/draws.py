@@ -25,6 +25,7 @@ class DrawsPrior(Prior):
         if not self.draws.isfinite().all():
             raise InputError("The prior draws hold NaN or inf. Give finite values only.")
         super().__init__(checked_names(names, self.draws.shape[1]))
+        self.num_atoms = len(self.draws)
 
     def sample(self, count: int, seed: int) -> Tensor:
         rows = torch.randint(len(self.draws), (count,), generator=generator(seed, "draws"))

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple
@@ -59,6 +59,7 @@ class Runner:
         self.max_simulations = max_simulations
         self.store = None if cache is None else SimulationStore(cache, simulator)
         self.num_simulations = 0
+        self.on_progress: Callable[[int], object] = lambda count: None
         self._retries = False
         self._store_checked = False
 
@@ -87,6 +88,7 @@ class Runner:
         attempts = self._obtain(chunks)
         for chunk, (_, count) in zip(chunks, attempts, strict=True):
             self.num_simulations += self._cost(count, chunk)
+            self.on_progress(self._cost(count, chunk))
             self._retries |= count > len(chunk.theta)
         # Stacking the successes first tells the simulator how wide a failure's NaN row is.
         stacked = [

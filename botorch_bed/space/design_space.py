@@ -140,6 +140,10 @@ class DesignSpace:
         more = parsing.parse_fixed(rows, self._rules.variables)
         return self._with(fixed=np.vstack([self._rules.fixed, more]))
 
+    def without_fixed(self) -> Self:
+        """A copy with no fixed rows."""
+        return self._with(fixed=self._rules.fixed[:0])
+
     def without(self, rows: ArrayLike) -> Self:
         """A copy whose pool lacks these rows, if it has a pool without replacement."""
         pool = self._rules.pool

@@ -1,0 +1,74 @@
+"""A critic that takes milliseconds to fit, for designs at which no network has been trained."""
+
+import warnings
+
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+from torch import Tensor
+from torch.distributions import Categorical, MixtureSameFamily, MultivariateNormal
+
+from botorch_bed.critics.encoder import Outcomes
+from botorch_bed.priors import Prior, Targets
+
+_MOST_RAW_OUTCOMES = 4
+_MOST_REGRESSORS = 200
+
+
+class ClosedFormCritic:
+    """The density ratio of a mixture of normals, fitted to the targets and a summary of y.
+
+    The summary is the linear estimate of the targets. That is exact for a linear model with normal
+    noise, and looser than a trained critic otherwise.
+    """
+
+    def __init__(self, prior: Prior, targets: Targets | None, theta: Tensor, y: Tensor) -> None:
+        self.prior, self.targets = prior, targets
+        self.normalized = targets is None and prior.normalized and not prior.discrete.any()
+        self.outcomes = Outcomes(*y.shape[1:])
+        self.outcomes.standardize(y)
+        values, features = self._values(theta), self._features(y)
+        self.weights = torch.eye(features.shape[1], dtype=torch.float64)[:, features.std(0) > 0]
+        if not 0 < self.weights.shape[1] <= _MOST_RAW_OUTCOMES:
+            left, sizes, right = torch.linalg.svd(features - features.mean(0), full_matrices=False)
+            gains = (sizes / (sizes**2 + 1e-6))[:_MOST_REGRESSORS, None]
+            self.weights = right[:_MOST_REGRESSORS].T @ (gains * left.T[:_MOST_REGRESSORS] @ values)
+        points = torch.cat([values, features @ self.weights], 1).numpy()
+        with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+            fits = [
+                GaussianMixture(k, max_iter=30, reg_covar=1e-8, random_state=0).fit(points)
+                for k in (1, 5)
+            ]
+        self.mixture = min(fits, key=lambda fit: fit.bic(points))
+
+    def __call__(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
+        values, summary = self._values(theta), (self._features(y) @ self.weights)[:, None]
+        size, shape = values.shape[2], (len(y), theta.shape[1], -1)
+        joint = self._log_density(
+            torch.cat([values.expand(shape), summary.expand(shape)], 2), slice(None)
+        )
+        reference = (
+            self.prior.warped_log_prob(values)
+            if self.normalized
+            else self._log_density(values, slice(size))
+        )
+        return joint - reference - self._log_density(summary, slice(size, None))
+
+    def _values(self, theta: Tensor) -> Tensor:
+        return (
+            self.prior.warp(theta)
+            if self.targets is None
+            else self.targets.warp(self.targets(theta))
+        )
+
+    def _features(self, y: Tensor) -> Tensor:
+        warped, _, failed = self.outcomes(y).chunk(3, 2)
+        return torch.cat([warped, failed], 2).flatten(1).double()
+
+    def _log_density(self, points: Tensor, columns: slice) -> Tensor:
+        means = torch.from_numpy(self.mixture.means_[:, columns])
+        covariances = torch.from_numpy(self.mixture.covariances_[:, columns, columns])
+        components = MultivariateNormal(means, covariances, validate_args=False)
+        return MixtureSameFamily(
+            Categorical(torch.from_numpy(self.mixture.weights_)), components
+        ).log_prob(points)

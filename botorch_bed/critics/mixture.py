@@ -1,0 +1,135 @@
+"""The default critic: a design-aware network that gives a posterior density."""
+
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from botorch_bed.critics.base import Critic
+from botorch_bed.critics.encoder import WIDTH, RunEncoder
+from botorch_bed.priors import Prior, Targets
+from botorch_bed.space import DesignSpace
+from botorch_bed.warp import Warp
+
+_NUM_COMPONENTS = 6
+_MOST_LEVELS = 32
+
+
+class MixtureCritic(Critic):
+    """T = log q(target | y, design) - log q(target), both mixtures of normals.
+
+    It is fitted by maximum likelihood, which does not saturate however much the data reveal.
+    Where the prior has a known density that is q(target), and the critic is normalised.
+    `levels` lists the values of each discrete target, and is empty for a continuous one.
+    """
+
+    def __init__(
+        self, space: DesignSpace, q: int, num_outcomes: int, levels: list[list[float]]
+    ) -> None:
+        super().__init__()
+        self.encoder, self.levels = RunEncoder(space, q, num_outcomes), levels
+        self.warp = Warp(len(levels))
+        self.continuous = [index for index, values in enumerate(levels) if not values]
+        size = len(self.continuous)
+        self.sizes = [1, size, size, size * size, *(len(values) for values in levels if values)]
+        self.output = nn.Linear(2 * WIDTH, _NUM_COMPONENTS * sum(self.sizes))
+        self.reference = nn.Parameter(0.3 * torch.randn(1, _NUM_COMPONENTS, sum(self.sizes)))
+        self.prior: Prior | None = None
+        self.targets: Targets | None = None
+        with torch.no_grad():
+            self.output.weight.mul_(0.1)
+            self.output.bias.copy_(self.reference.flatten())
+
+    @classmethod
+    def untrained(
+        cls, prior: Prior, targets: Targets | None, space: DesignSpace, y: Tensor
+    ) -> Self:
+        """A critic whose scales suit the pilot outcomes `y`."""
+        source = targets or prior
+        values = [column.unique().tolist() for column in source.reference_draws.T]
+        levels = [
+            v if d and len(v) <= _MOST_LEVELS else []
+            for v, d in zip(values, source.discrete, strict=True)
+        ]
+        critic = cls(space, y.shape[1], y.shape[2], levels)
+        critic.warp.load_state_dict(source.warp.state_dict())
+        critic.encoder.standardize(y)
+        return critic.bound_to(prior, targets)
+
+    def bound_to(self, prior: Prior, targets: Targets | None) -> Self:
+        self.prior, self.targets = prior, targets
+        self.normalized = targets is None and prior.normalized and not prior.discrete.any()
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        encoder = self.encoder
+        return {
+            "space": encoder.space.to_dict(),
+            "q": encoder.q,
+            "num_outcomes": encoder.num_outcomes,
+            "levels": self.levels,
+        }
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(**{**settings, "space": DesignSpace.from_dict(settings["space"])})
+
+    def forward(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
+        return torch.sub(*self.log_densities(theta, y, design))
+
+    def objective(self, theta: Tensor, y: Tensor, design: Tensor, bound: Any) -> Tensor:
+        """Maximum likelihood for both mixtures, beside the bound's own objective if it has one."""
+        posterior, reference = self.log_densities(theta[:, None], y, design, with_prior=False)
+        likelihood = posterior.mean() + reference.mean()
+        if bound is None or bound.needs_normalized_critic:
+            return likelihood
+        return likelihood + super().objective(theta, y, design, bound)
+
+    def log_densities(
+        self, theta: Tensor, y: Tensor, design: Tensor, *, with_prior: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """log q(target | y) and log q(target), in warped coordinates."""
+        assert self.prior is not None
+        values = theta if self.targets is None else self.targets(theta)
+        warped = self.warp(values)
+        outputs = self.output(self.encoder(y, design)).view(len(y), _NUM_COMPONENTS, -1)
+        posterior = self._log_density(outputs, values, warped.float())
+        if not self.normalized:
+            return posterior, self._log_density(self.reference, values, warped.float())
+        if not with_prior:
+            return posterior, torch.zeros(())
+        log_prior = self.prior.log_prob(theta) - self.warp.log_slope(theta).sum(-1)
+        return posterior, log_prior.float().nan_to_num(0.0, 0.0, 0.0)
+
+    def _log_density(self, outputs: Tensor, values: Tensor, warped: Tensor) -> Tensor:
+        logits, means, log_rates, shears, *categories = outputs.split(self.sizes, 2)
+        size = len(self.continuous)
+        log_rates = (2 * log_rates).clamp(-4.0, 12.0)
+        # Rows of a unit triangle, each with its own rate: shears keep their size as the rates grow.
+        triangle = shears.unflatten(2, (size, size)).tril(-1) + torch.eye(size)
+        root = triangle * log_rates.exp()[..., None]
+        constant = (
+            logits.log_softmax(1)
+            + log_rates.sum(2, keepdim=True)
+            - size / 2 * math.log(2 * math.pi)
+        )
+        columns = []
+        num_outcomes = max(len(outputs), len(warped))
+        for block in warped[..., self.continuous].split(
+            max(1, 100_000 // (num_outcomes * max(size, 1))), 1
+        ):
+            residuals = root @ (block.mT[:, None] - means[..., None])
+            columns.append(constant - residuals.square().sum(2) / 2)
+        terms = torch.cat(columns, 2)
+        discrete = [(index, levels) for index, levels in enumerate(self.levels) if levels]
+        for (index, levels), scores in zip(discrete, categories, strict=True):
+            nearest = (
+                (values[..., index, None] - torch.tensor(levels, dtype=torch.float64))
+                .abs()
+                .argmin(2)
+            )
+            shares = (3 * scores).log_softmax(2).expand(num_outcomes, -1, -1)
+            terms = terms + shares.gather(2, nearest[:, None].expand(terms.shape))
+        top = terms.detach().amax(1, keepdim=True)
+        return (terms - top).clamp_min(-40.0).exp().sum(1).log() + top[:, 0]

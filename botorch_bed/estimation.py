@@ -1,0 +1,117 @@
+"""What is a given design worth?"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from botorch_bed.arrays import ArrayLike, as_design
+from botorch_bed.critics import Critic, CriticFunction
+from botorch_bed.critics.training import CriticRecipe
+from botorch_bed.errors import BedWarning, BudgetError
+from botorch_bed.estimate import Estimate
+from botorch_bed.evaluation.held_out import bound_terms, summarize
+from botorch_bed.inference.by_emulator import fit_at
+from botorch_bed.model import SimulatorModel
+from botorch_bed.seeding import resolve_seed, split_seed
+from botorch_bed.simulators import Runner
+from botorch_bed.simulators.checks import check_simulator
+from botorch_bed.simulators.independence import rows_are_independent
+
+_FEWEST_RUNS = 50
+
+
+class Estimator(Protocol):
+    """A way to estimate a design's EIG, within the runner's budget."""
+
+    def estimate(
+        self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
+    ) -> Estimate: ...
+
+
+@dataclass(frozen=True)
+class LowerBound:
+    """The default: an importance-sampled contrastive bound, on simulations that no critic saw.
+
+    The critic is the model's likelihood if it has one, and is otherwise trained for the design.
+    """
+
+    def estimate(
+        self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
+    ) -> Estimate:
+        return summarize(*self.terms(model, design, runner, seed))
+
+    def terms(
+        self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
+    ) -> tuple[Tensor, Tensor]:
+        """Each held-out run's term and ceiling. Designs that get one seed share those runs."""
+        reserve = held_out_size(runner)
+        critic = model.likelihood or learn_critic(model, design, runner, reserve, seed)
+        return held_out_terms(model, critic, design, runner, reserve, seed)
+
+
+def estimate_eig(
+    model: SimulatorModel,
+    design: ArrayLike,
+    *,
+    estimator: Estimator | None = None,
+    max_simulations: int | None = None,
+    seed: int | None = None,
+    n_jobs: int = 1,
+) -> Estimate:
+    """The expected information gain of a `q x d` design in nats: by default, a true lower bound."""
+    rows, seed = as_design(design), resolve_seed(seed)
+    runner = Runner(model.simulator, len(rows), max_simulations=max_simulations, n_jobs=n_jobs)
+    check_simulator(runner, model.prior, rows, split_seed(seed, "checks"))
+    estimate = (estimator or LowerBound()).estimate(model, rows, runner, seed)
+    warn_of_note(estimate)
+    return estimate
+
+
+def warn_of_note(estimate: Estimate) -> None:
+    if estimate.note:
+        warnings.warn(estimate.note, BedWarning, stacklevel=3)
+
+
+def held_out_size(runner: Runner) -> int:
+    """How many simulations to keep back for a final estimate."""
+    most = 2000 if runner.q <= 100 else 1000 if runner.q <= 1000 else 500
+    return min(most, (runner.max_simulations or 8 * most) // 8)
+
+
+def learn_critic(
+    model: SimulatorModel, design: Tensor, runner: Runner, reserve: int, seed: int
+) -> Critic:
+    """The better kind of critic for this simulator, trained on all but `reserve` simulations."""
+    seed = split_seed(seed, "critic")
+    by_row = rows_are_independent(
+        runner, model.prior, design, design.roll(1, 0), promised=model.independent, seed=seed
+    )
+    count = min(runner.affordable(100_000) - reserve, 15_000 if by_row else 40_000)
+    if count < 2 * _FEWEST_RUNS:
+        raise BudgetError(
+            f"max_simulations={runner.max_simulations} leaves too few to train a critic on. Allow at least 1,000."
+        )
+    if by_row:
+        length = min(len(design), 64) if model.independent else len(design)
+        return fit_at(runner, model.prior, design, count, length, seed)
+    return CriticRecipe().fit(
+        runner, model.prior, model.targets, design, count=count, seed=seed, num_steps=2000
+    )
+
+
+def held_out_terms(
+    model: SimulatorModel,
+    critic: CriticFunction,
+    design: Tensor,
+    runner: Runner,
+    count: int,
+    seed: int,
+) -> tuple[Tensor, Tensor]:
+    """The bound's terms and ceilings, on up to `count` fresh runs."""
+    seed = split_seed(seed, "held out")
+    theta = model.prior.sample(max(_FEWEST_RUNS, min(count, runner.affordable(count))), seed)
+    y = runner.run(theta, design, seed)
+    targets = None if getattr(critic, "targets", None) else model.targets
+    return bound_terms(critic, model.prior, targets, design, theta, y, seed)

@@ -1,0 +1,7 @@
+"""What observations teach about theta."""
+
+from botorch_bed.inference.calibration import Calibration
+from botorch_bed.inference.conditioning import Observation, condition
+from botorch_bed.inference.posterior import Posterior
+
+__all__ = ["Calibration", "Observation", "Posterior", "condition"]

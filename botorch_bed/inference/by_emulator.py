@@ -1,0 +1,158 @@
+"""Posteriors from an emulator's likelihood, checked and refined on the real simulator."""
+
+import copy
+import warnings
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from botorch_bed.emulator import Emulator, Measurements
+from botorch_bed.emulator.first_fit import among, first_fit
+from botorch_bed.errors import BedWarning
+from botorch_bed.inference.diagnostics import posterior_error
+from botorch_bed.inference.evidence import Evidence
+from botorch_bed.inference.posterior import Posterior
+from botorch_bed.priors import Prior
+from botorch_bed.seeding import generator, split_seed
+from botorch_bed.simulators import Runner
+from botorch_bed.space import DesignSpace
+
+_CHECK_RUNS, _REFINE_RUNS = 1000, 6000
+_TOLERANCE, _ALARMING = 0.12, 0.5
+_MOST_REFINEMENTS = 4
+_GROWTH_BETWEEN_CHECKS = 1.3
+_KEPT = 250_000
+
+
+def fit_at(
+    runner: Runner, prior: Prior, rows: Tensor, count: int, rows_per_run: int, seed: int
+) -> Emulator:
+    """An emulator for just these rows, with room in its inputs for others around them."""
+    low, high = rows.aminmax(dim=0)
+    space = DesignSpace(torch.stack([low - (high - low) / 2, high + (high - low) / 2]))
+    return first_fit(
+        runner,
+        prior,
+        space,
+        among(rows),
+        count=count,
+        rows_per_run=rows_per_run,
+        keep=_KEPT,
+        num_steps=1500 if len(rows) > 1 else 800,
+        seed=seed,
+    )
+
+
+def infer_by_emulator(
+    runner: Runner,
+    belief: Posterior,
+    emulator: Emulator | None,
+    design: Tensor,
+    y: Tensor,
+    *,
+    run: Tensor | None,
+    seed: int,
+) -> tuple[Posterior, Emulator]:
+    """Add independent rows to a belief. `run` is the design to simulate, if not just any rows."""
+    earlier = next((part.design for part in belief.evidence if part.critic is emulator), design[:0])
+    rows = torch.cat([earlier, design])
+    length = len(rows) if run is None else len(run)
+    runner.q = length
+    known = emulator is not None and _contains(emulator.space, design)
+    if emulator is None or not known:
+        count = min(runner.affordable(30_000) // 2, 15_000)
+        fresh = fit_at(runner, belief.base, rows, count, length, split_seed(seed, "fit"))
+        belief, emulator = _rescored(belief, emulator, fresh, seed), fresh
+    posterior = belief.updated(Evidence(emulator, design, y, by_row=True), seed)
+    due = not known or _check_number(len(rows)) > _check_number(len(earlier))
+    if not due and emulator.explored:
+        return posterior, emulator
+    checked = run if run is not None else rows if due else design
+    for attempt in range(_MOST_REFINEMENTS + 1):
+        own_seed = split_seed(seed, "refine", attempt)
+        if (count := min(_CHECK_RUNS, runner.affordable(_CHECK_RUNS))) < 100:
+            break
+        theta = posterior.sample(count, own_seed)
+        error = posterior_error(
+            emulator, posterior, theta, runner.run(theta, checked, own_seed), checked
+        )
+        count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) * 3 // 4)
+        if error < _TOLERANCE:
+            break
+        if attempt == _MOST_REFINEMENTS or count < 200:
+            _warn_if_alarming(error)
+            break
+        refined = _refined(runner, posterior, emulator, rows, count, length, own_seed)
+        posterior, emulator = _rescored(posterior, emulator, refined, own_seed), refined
+    return posterior, emulator
+
+
+def _check_number(num_rows: int) -> int:
+    """Errors add up with the rows, so all are checked again whenever they have grown by a share."""
+    return int(torch.tensor(num_rows + 0.5).log() / torch.tensor(_GROWTH_BETWEEN_CHECKS).log())
+
+
+def _contains(space: DesignSpace, design: Tensor) -> bool:
+    low, high = space.bounds
+    margin = (high - low) * 0.02
+    inside = ((design >= low - margin) & (design <= high + margin)).all(1)
+    if not (inside | (design[:, None] == space.fixed).all(2).any(1)).all():
+        return False
+    return bool(
+        (design > 0)[:, [name in space.to_dict()["log_scale"] for name in space.names]].all()
+    )
+
+
+def _refined(
+    runner: Runner,
+    posterior: Posterior,
+    emulator: Emulator,
+    rows: Tensor,
+    count: int,
+    length: int,
+    seed: int,
+) -> Emulator:
+    """A copy trained further around the posterior, and on enough else not to forget the rest."""
+    base, theta = posterior.base, posterior.sample(count, split_seed(seed, "near"))
+    if base.has_density:
+        warped = base.warp(theta)
+        other = warped[torch.randperm(count, generator=generator(seed, "spread"))]
+        wider = torch.where(
+            base.discrete, theta, base.warp.inverse(warped + 1.5 * (other - warped.mean(0)))
+        )
+        theta = torch.where(base.log_prob(wider).isfinite()[:, None], wider, theta)
+    if emulator.measurements is None:
+        theta[::4] = base.sample(len(theta[::4]), split_seed(seed, "far"))
+    data = Measurements.simulate(
+        runner, theta, among(rows), rows_per_run=length, keep=_KEPT, seed=seed
+    )
+    refined = copy.deepcopy(emulator, {id(emulator.measurements): emulator.measurements})
+    if refined.measurements is None:
+        refined.explored = False
+    else:
+        refined.measurements = refined.measurements.thinned(max(50_000, len(data.y) // 2))
+    refined.learn(data, num_steps=800, rate=2e-3, seed=seed)
+    return refined
+
+
+def _rescored(belief: Posterior, old: Emulator | None, new: Emulator, seed: int) -> Posterior:
+    """The belief worked out again from its base, with `new` in the place of `old`."""
+    if not any(part.critic is old for part in belief.evidence):
+        return belief
+    result = Posterior.of(belief.base, seed)
+    for index, part in enumerate(belief.evidence):
+        result = result.updated(
+            replace(part, critic=new) if part.critic is old else part, split_seed(seed, index)
+        )
+    return result
+
+
+def _warn_if_alarming(error: float) -> None:
+    if error > _ALARMING:
+        warnings.warn(
+            f"The learned likelihood is still off by about {error:.1f} posterior standard "
+            "deviations near this posterior. Allow more simulations, or give log_likelihood=.",
+            BedWarning,
+            stacklevel=5,
+        )

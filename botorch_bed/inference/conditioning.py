@@ -1,0 +1,146 @@
+"""From an observation to a posterior, by the best route that the model allows."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from botorch_bed.arrays import ArrayLike, as_design, as_float64, as_observation
+from botorch_bed.critics import Critic
+from botorch_bed.emulator import Emulator
+from botorch_bed.errors import BedWarning, InputError
+from botorch_bed.inference.by_critic import infer_by_critic
+from botorch_bed.inference.by_emulator import infer_by_emulator
+from botorch_bed.inference.diagnostics import find_outlier
+from botorch_bed.inference.evidence import Evidence
+from botorch_bed.inference.posterior import Posterior
+from botorch_bed.priors import Prior
+from botorch_bed.seeding import split_seed
+from botorch_bed.simulators import Likelihood, Runner
+from botorch_bed.simulators.checks import check_simulator
+from botorch_bed.simulators.independence import rows_are_independent
+
+_PREDICTIVE_RUNS = 100
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One run: its design, its `q x m` outcomes, and which of those were not measured."""
+
+    design: Tensor
+    y: Tensor
+    skipped: Tensor
+
+    @classmethod
+    def checked(
+        cls,
+        design: ArrayLike,
+        y: ArrayLike,
+        skipped: ArrayLike | None,
+        *,
+        dim: int | None,
+        num_outcomes: int | None,
+        can_fail: bool,
+    ) -> "Observation":
+        rows = as_design(design, dim)
+        values = as_observation(y, len(rows), num_outcomes, allow_nan=True)
+        mask = torch.zeros(values.shape, dtype=torch.bool)
+        if skipped is not None:
+            given = as_float64(skipped, "skipped").bool()
+            if given.numel() not in (len(rows), values.numel()):
+                raise InputError(
+                    f"Expected skipped to hold a flag for each of {len(rows)} rows, or for each "
+                    f"outcome, but got shape {tuple(given.shape)}."
+                )
+            mask |= given.reshape(len(rows), -1)
+        if mask.all():
+            raise InputError("Every measurement is marked as skipped. Give at least one outcome.")
+        as_observation(values.masked_fill(mask, 0.0), len(rows), num_outcomes, allow_nan=can_fail)
+        return cls(rows, values.masked_fill(mask, torch.nan), mask)
+
+
+def condition(
+    runner: Runner,
+    prior: Prior,
+    observation: Observation,
+    *,
+    likelihood: Likelihood | None,
+    independent: bool,
+    emulator: Emulator | None,
+    critic: Critic | None,
+    seed: int,
+) -> tuple[Posterior, Critic | None]:
+    """The posterior, and whatever was trained for it that can serve again.
+
+    `critic` is one already trained for this very design and prior, an emulator included.
+    """
+    design, y, skipped = observation.design, observation.y, observation.skipped
+    taken = ~skipped.any(1)
+    whole_rows = bool((skipped.all(1) | taken).all())
+    if critic is None and emulator is None and not isinstance(prior, Posterior):
+        check_simulator(runner, prior, design, split_seed(seed, "checks"))
+    predict = partial(_predict, runner, design, split_seed(seed, "predict"))
+    before = predict(prior)
+    if before is not None:
+        as_observation(y, len(design), before.shape[2], allow_nan=True)
+    outlier = None if before is None else find_outlier(y, before)
+    belief, learned = Posterior.of(prior, seed), critic
+    if likelihood is not None and (taken.all() or (independent and whole_rows)):
+        posterior = belief.updated(
+            Evidence(likelihood, design[taken], y[taken], by_row=independent), seed
+        )
+    elif whole_rows and _is_by_row(runner, prior, design, independent, emulator, critic, seed):
+        reusable = critic if isinstance(critic, Emulator) else emulator
+        if reusable is not None and not independent and reusable.run_length != len(design):
+            reusable = None
+        posterior, learned = infer_by_emulator(
+            runner,
+            belief,
+            reusable,
+            design[taken],
+            y[taken],
+            run=None if independent else design,
+            seed=seed,
+        )
+    else:
+        usable = (
+            critic is not None
+            and critic.targets is None
+            and taken.all()
+            and not isinstance(critic, Emulator)
+        )
+        posterior, learned = infer_by_critic(
+            runner, prior, critic if usable else None, design, y, skipped, seed
+        )
+    if outlier is None and (after := predict(posterior)) is not None:
+        outlier = find_outlier(y, after)
+    if outlier is not None:
+        warnings.warn(outlier, BedWarning, stacklevel=3)
+    posterior.warn_if_thin()
+    return posterior, learned
+
+
+def _predict(runner: Runner, design: Tensor, seed: int, belief: Prior) -> Tensor | None:
+    if runner.affordable(_PREDICTIVE_RUNS) < _PREDICTIVE_RUNS:
+        return None
+    return runner.run(belief.sample(_PREDICTIVE_RUNS, seed), design, seed)
+
+
+def _is_by_row(
+    runner: Runner,
+    prior: Prior,
+    design: Tensor,
+    promised: bool,
+    emulator: Emulator | None,
+    critic: Critic | None,
+    seed: int,
+) -> bool:
+    if critic is not None:
+        return isinstance(critic, Emulator)
+    if promised and emulator is not None:
+        return True
+    return rows_are_independent(
+        runner, prior, design, design.roll(1, 0), promised=promised, seed=seed
+    )

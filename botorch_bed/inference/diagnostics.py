@@ -1,0 +1,74 @@
+"""Checks on one observation: can the model produce it, and is the critic right about it?"""
+
+import torch
+from torch import Tensor
+
+from botorch_bed.critics import CriticFunction
+from botorch_bed.priors import Prior
+
+_STEP = 0.05
+_SIGNIFICANT = 3.5
+
+
+def find_outlier(y: Tensor, simulated: Tensor) -> str | None:
+    """Describe an observed value that lies beyond the simulated ones by more than their range."""
+    low = simulated.nan_to_num(torch.inf).amin(0)
+    high = simulated.nan_to_num(-torch.inf).amax(0)
+    # A rare count can be missing from a hundred simulations without being a surprise.
+    counted = (simulated.nan_to_num(0.0) % 1 == 0).all(0) & (y % 1 == 0)
+    margin = torch.where(counted, (high - low).clamp_min(3.0), high - low)
+    outside = ((y < low - margin) | (y > high + margin)) & (low <= high)
+    if not outside.any():
+        return None
+    row, column = outside.nonzero()[0].tolist()
+    return (
+        f"Observation {row} is {y[row, column]:.4g}, which lies outside what the model can "
+        f"produce: its simulations run from {low[row, column]:.4g} to {high[row, column]:.4g}. "
+        "Do not trust the posterior. Check the value and its units, or widen the prior or the noise."
+    )
+
+
+def is_unusual(posterior: Prior, prior: Prior) -> bool:
+    """Whether the posterior lies where only a hundredth of the prior's draws do."""
+    warped = prior.warp(prior.reference_draws)
+    precision = torch.linalg.pinv(torch.atleast_2d(warped.T.cov()))
+    centre = prior.warp(posterior.reference_draws).mean(0, keepdim=True)
+    offsets = torch.cat([centre, warped]) - warped.mean(0)
+    distances = ((offsets @ precision) * offsets).sum(1)
+    return bool(distances[0] > distances[1:].quantile(0.99))
+
+
+@torch.no_grad()
+def posterior_error(
+    critic: CriticFunction, belief: Prior, theta: Tensor, y: Tensor, design: Tensor
+) -> float:
+    """How far the critic would shift or stretch `belief`, in its standard deviations.
+
+    `y` is simulated at `theta`, drawn from the belief. Under a right likelihood the slope of the
+    score has mean zero everywhere, and its variance equals the curvature. Only departures that
+    are beyond chance count.
+    """
+    warped = belief.warp(theta)
+    variances, axes = torch.linalg.eigh(torch.atleast_2d((warped * ~belief.discrete).T.cov()))
+    wide = variances > 1e-12
+    if not wide.any():
+        return 0.0
+    axes, sds = axes[:, wide], variances[wide].sqrt()
+    steps = _STEP * (axes * sds).T
+    points = belief.warp.inverse(warped[:, None] + torch.cat([steps, -steps, 0 * steps[:1]]))
+    points = torch.where(belief.discrete, theta[:, None], points)
+    plus, minus, centre = critic(points, y, design).double().split([len(steps), len(steps), 1], 1)
+    slope, curvature = (plus - minus) / (2 * _STEP), (2 * centre - plus - minus) / _STEP**2
+    # Between the modes of a posterior, its overall spread is not the scale that matters.
+    precision = slope.square().nanmean(0).clamp_min(1.0)
+    position = (warped - warped.mean(0)) @ axes / sds
+    errors = torch.cat(
+        [
+            slope / precision.sqrt(),
+            slope * position / precision / 2,
+            (slope**2 - curvature) / precision / 2,
+        ],
+        1,
+    ).nan_to_num(0.0, 0.0, 0.0)
+    sizes = errors.mean(0).abs()
+    return (sizes * (sizes > _SIGNIFICANT * errors.std(0) / len(errors) ** 0.5)).max().item()

@@ -1,0 +1,82 @@
+"""SOAP (Vyas et al. 2024): Adam, run in the eigenbasis of each weight matrix's gradients.
+
+A likelihood must be right to a small part of the noise. On networks as small as ours, this gets
+there in several times fewer steps than Adam, for little more work a step.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+_MOMENTUM, _SQUARES = 0.9, 0.99
+_BASIS_EVERY = 20
+_LARGEST_SIDE = 300  # a longer side is left unrotated
+
+
+class Soap:
+    """Minimises a loss. `rate` may be changed between steps."""
+
+    def __init__(self, parameters: Iterable[Tensor], rate: float) -> None:
+        self.parameters, self.rate, self.num_steps = list(parameters), rate, 0
+        self.bases = [_Basis(parameter) for parameter in self.parameters]
+        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+
+    def step(self, loss: Tensor) -> None:
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        with torch.no_grad():
+            norm = torch.stack(torch._foreach_norm(gradients)).norm().item()
+            if not norm < float("inf"):
+                return
+            # One wild outcome must not undo what the rest have taught.
+            self._update(torch._foreach_div(gradients, max(1.0, norm / 5)))
+
+    def _update(self, gradients: Iterable[Tensor]) -> None:
+        refresh = self.num_steps % _BASIS_EVERY == 0 or self.num_steps in (2, 5, 10)
+        self.num_steps += 1
+        rotated = []
+        for basis, gradient, mean in zip(self.bases, gradients, self.means, strict=True):
+            basis.observe(gradient)
+            if refresh:
+                plain = basis.unrotate(mean)
+                basis.refresh()
+                mean.copy_(basis.rotate(plain))
+            rotated.append(basis.rotate(gradient))
+        torch._foreach_lerp_(self.means, rotated, 1 - _MOMENTUM)
+        torch._foreach_mul_(self.squares, _SQUARES)
+        torch._foreach_addcmul_(self.squares, rotated, rotated, 1 - _SQUARES)
+        scales = torch._foreach_sqrt(torch._foreach_add(self.squares, 1e-18))
+        steps = torch._foreach_div(self.means, scales)
+        warm_up = min(1.0, self.num_steps / 20)
+        debias = (1 - _SQUARES**self.num_steps) ** 0.5 / (1 - _MOMENTUM**self.num_steps)
+        plain_steps = [basis.unrotate(step) for basis, step in zip(self.bases, steps, strict=True)]
+        torch._foreach_add_(self.parameters, plain_steps, alpha=-self.rate * warm_up * debias)
+
+
+class _Basis:
+    """The eigenvectors of a matrix's gradient covariance, on the left (0) and the right (1)."""
+
+    def __init__(self, parameter: Tensor) -> None:
+        sizes = parameter.shape if parameter.ndim == 2 else ()
+        eyes = {i: torch.eye(n).to(parameter) for i, n in enumerate(sizes) if n <= _LARGEST_SIDE}
+        self.vectors = eyes
+        self.covariances = {side: torch.zeros_like(eye) for side, eye in eyes.items()}
+
+    def observe(self, gradient: Tensor) -> None:
+        for side, covariance in self.covariances.items():
+            matrix = gradient.T if side else gradient
+            covariance.addmm_(matrix, matrix.T, beta=0.98)
+
+    def refresh(self) -> None:
+        for side, covariance in self.covariances.items():
+            ridge = torch.eye(len(covariance)) * (1e-7 * covariance.trace() + 1e-20)
+            self.vectors[side] = torch.linalg.eigh((covariance + ridge).double())[1].to(covariance)
+
+    def rotate(self, matrix: Tensor) -> Tensor:
+        matrix = self.vectors[0].T @ matrix if 0 in self.vectors else matrix
+        return matrix @ self.vectors[1] if 1 in self.vectors else matrix
+
+    def unrotate(self, matrix: Tensor) -> Tensor:
+        matrix = self.vectors[0] @ matrix if 0 in self.vectors else matrix
+        return matrix @ self.vectors[1].T if 1 in self.vectors else matrix

@@ -1,0 +1,82 @@
+"""What a design method is given, and what it gives back."""
+
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from botorch_bed.critics import Critic
+from botorch_bed.errors import BudgetError
+from botorch_bed.estimate import Estimate
+from botorch_bed.model import SimulatorModel
+from botorch_bed.simulators import Runner
+from botorch_bed.space import DesignSpace
+
+_FEWEST_SIMULATIONS = 200
+
+
+class Checkpoint(NamedTuple):
+    """The best design at some point of a search, with the value that the search gave it."""
+
+    num_simulations: int
+    seconds: float
+    estimate: Estimate
+    design: Tensor
+
+
+class Found(NamedTuple):
+    """A design, the name of the method that found it, and a critic trained for it, if any."""
+
+    design: Tensor
+    method: str
+    critic: Critic | None = None
+
+
+class OutOfTime(Exception):
+    """Ends a search at `max_seconds`."""
+
+
+@dataclass
+class Task:
+    """One search for a design. `reserve` simulations are kept back for the final estimate."""
+
+    model: SimulatorModel
+    space: DesignSpace
+    q: int
+    runner: Runner
+    seed: int
+    reserve: int = 0
+    max_seconds: float | None = None
+    bar: tqdm | None = None
+    history: list[Checkpoint] = field(default_factory=list)
+    began: float = field(default_factory=time.perf_counter)
+
+    def budget(self, default: int) -> int:
+        """How many more simulations the method may run; `default` if the user set no limit."""
+        count = self.runner.affordable(default + self.reserve) - self.reserve
+        if count < _FEWEST_SIMULATIONS and not self.history:
+            raise BudgetError(
+                f"max_simulations={self.runner.max_simulations} leaves too few to search with, "
+                "after the pilot checks and the final estimate. Allow at least 1,000."
+            )
+        return count
+
+    def report(self, design: Tensor, estimate: Estimate) -> None:
+        """Record the best design so far, which an interrupted run returns."""
+        seconds = time.perf_counter() - self.began
+        self.history.append(
+            Checkpoint(self.runner.num_simulations, seconds, estimate, design.detach())
+        )
+        if self.bar is not None:
+            self.bar.set_postfix_str(f"about {estimate.value:.2f} nats")
+        if self.max_seconds is not None and seconds > self.max_seconds:
+            raise OutOfTime
+
+
+@runtime_checkable
+class Method(Protocol):
+    """A way to search for a design."""
+
+    def search(self, task: Task) -> Found: ...

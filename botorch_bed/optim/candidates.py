@@ -1,0 +1,153 @@
+"""Guided ES as a candidate generator for BoTorch's `optimize_acqf`."""
+
+import math
+import time
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from botorch.acquisition import AcquisitionFunction
+from torch import Tensor
+
+from botorch_bed.errors import InputError
+from botorch_bed.gradients import GuidedES, ProbingAscent
+from botorch_bed.seeding import split_seed
+from botorch_bed.space import DesignSpace, LinearConstraint
+
+Constraints = list[tuple[Tensor, Tensor, float]] | None
+_NUM_STEPS = 200
+
+
+def gen_candidates_guided_es(
+    initial_conditions: Tensor,
+    acquisition_function: AcquisitionFunction,
+    lower_bounds: float | Tensor | None = None,
+    upper_bounds: float | Tensor | None = None,
+    inequality_constraints: Constraints = None,
+    equality_constraints: Constraints = None,
+    nonlinear_inequality_constraints: list[Any] | None = None,
+    options: Mapping[str, Any] | None = None,
+    fixed_features: Mapping[int, float | Tensor | None] | None = None,
+    timeout_sec: float | None = None,
+    *,
+    strategy: GuidedES | None = None,
+    max_simulations: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Improve each of `b x q x d` starts, with or without gradients. Returns them and b values.
+
+    `options["maxiter"]` sets the number of steps. Give `strategy`, and `max_simulations` for each
+    start's training, through `functools.partial`. The result is a function of the starts.
+    """
+    if lower_bounds is None or upper_bounds is None:
+        raise InputError(
+            "Guided ES searches within bounds. Pass both lower_bounds and upper_bounds."
+        )
+    if nonlinear_inequality_constraints:
+        raise InputError(
+            "Guided ES takes linear constraints only. Fold the others into the simulator."
+        )
+    starts = initial_conditions.detach().reshape(-1, *initial_conditions.shape[-2:])
+    num_steps, strategy = (options or {}).get("maxiter", _NUM_STEPS), strategy or GuidedES()
+    end = time.monotonic() + (math.inf if timeout_sec is None else timeout_sec)
+    limits = [
+        torch.as_tensor(side).to(starts).expand(starts.shape[2])
+        for side in (lower_bounds, upper_bounds)
+    ]
+    constraints = _constraints(inequality_constraints, equality_constraints, starts.shape[1])
+    results = []
+    for index, start in enumerate(starts):
+        bounds = torch.stack(limits)
+        for column, value in (fixed_features or {}).items():
+            given = start[0, column] if value is None else torch.as_tensor(value, dtype=start.dtype)
+            bounds[:, column] = given.flatten()[index if given.numel() > 1 else 0]
+        space = DesignSpace(bounds, **constraints)
+        design = space.project(start)
+        seed = split_seed(zlib.crc32(design.numpy().tobytes()), index)
+        now = time.monotonic()
+        settings = {
+            "strategy": strategy,
+            "num_steps": num_steps,
+            "deadline": now + (end - now) / (len(starts) - index),
+            "seed": seed,
+        }
+        trained = None
+        if hasattr(acquisition_function, "ascend"):
+            trained = acquisition_function.ascend(
+                space, design, max_simulations=max_simulations, **settings
+            )
+        results.append(
+            space.export(
+                _ascend(acquisition_function, space, design, **settings)
+                if trained is None
+                else trained
+            )
+        )
+    candidates = torch.stack(results).reshape(initial_conditions.shape)
+    with torch.no_grad():
+        return candidates, acquisition_function(candidates)
+
+
+def _ascend(
+    function: AcquisitionFunction,
+    space: DesignSpace,
+    start: Tensor,
+    *,
+    strategy: GuidedES,
+    num_steps: int,
+    deadline: float,
+    seed: int,
+) -> Tensor:
+    @torch.no_grad()
+    def values(designs: Tensor) -> Tensor:
+        return function(designs.to(space.device, space.dtype)).cpu()
+
+    ascent = ProbingAscent(space, start, strategy, rate=0.03, seed=seed)
+    visited, has_gradients = [start], True
+    for step in range(num_steps if ascent.search.size else 0):
+        if time.monotonic() > deadline:
+            break
+        ascent.anneal(1 - step / num_steps)
+        # An acquisition has no noise to outweigh, so probes can shrink all the way.
+        ascent.search.radius = strategy.radius * (1.02 - step / num_steps)
+        probes = ascent.ask()
+        guide = _gradient(function, space, ascent.design) if has_gradients else None
+        has_gradients = guide is not None
+        ascent.tell(
+            probes, torch.sub(*values(torch.cat([probes.plus, probes.minus])).chunk(2)), guide
+        )
+        if step % 10 == 0:
+            visited.append(ascent.design)
+    designs = torch.stack([ascent.design, *visited])
+    return designs[values(designs).nan_to_num(-torch.inf).argmax()]
+
+
+def _gradient(function: AcquisitionFunction, space: DesignSpace, design: Tensor) -> Tensor | None:
+    """The function's own gradient in unit coordinates, if it has one, to serve as the guide."""
+    with torch.enable_grad():
+        unit = space.to_unit(design).requires_grad_()
+        try:
+            value = function(space.from_unit(unit).to(space.device, space.dtype)[None])
+            return torch.autograd.grad(value.sum(), unit)[0]
+        except (RuntimeError, InputError):
+            return None
+
+
+def _constraints(inequalities: Constraints, equalities: Constraints, q: int) -> dict[str, Any]:
+    """BoTorch's `sum(coefficients * X[indices]) >= rhs`, on each row or on the rows' total."""
+    found: dict[str, Any] = {"row_constraints": [], "total_constraints": []}
+    for side, group in (("lower", inequalities), ("equal", equalities)):
+        for indices, coefficients, rhs in group or []:
+            pairs = indices if indices.ndim == 2 else torch.stack([0 * indices, indices], 1)
+            weights = torch.zeros(
+                q if indices.ndim == 2 else 1, int(pairs[:, 1].max()) + 1, dtype=torch.float64
+            )
+            weights.index_put_(tuple(pairs.cpu().T), coefficients.to(weights), accumulate=True)
+            if not (weights == weights[0]).all():
+                raise InputError(
+                    "Guided ES takes a constraint across rows only if it weighs every row alike, as a total does."
+                )
+            terms = {column: weight for column, weight in enumerate(weights[0].tolist()) if weight}
+            kind = "total_constraints" if indices.ndim == 2 else "row_constraints"
+            found[kind].append(LinearConstraint(terms, **{side: float(rhs)}))
+    return found

@@ -1,0 +1,118 @@
+"""A design, what it is worth, and the way from its outcomes to a posterior."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from botorch_bed.arrays import ArrayLike
+from botorch_bed.critics import Critic
+from botorch_bed.emulator import Emulator
+from botorch_bed.errors import InputError
+from botorch_bed.estimate import Estimate
+from botorch_bed.estimation import learn_critic
+from botorch_bed.inference import Calibration, Posterior
+from botorch_bed.inference.calibration import calibrate
+from botorch_bed.limits import check_count
+from botorch_bed.methods import Checkpoint
+from botorch_bed.model import SimulatorModel
+from botorch_bed.seeding import resolve_seed, split_seed
+from botorch_bed.simulators import Runner
+from botorch_bed.space import DesignSpace
+from botorch_bed.storage import read_result, write_result
+
+
+@dataclass(eq=False)
+class DesignResult:
+    """What `optimize_design` returns.
+
+    `design` is `q x d`, in the user's units. `eig` is a lower bound from fresh simulations, unless
+    the run was `interrupted`. `method` names the method that ran.
+    """
+
+    design: Tensor
+    eig: Estimate
+    num_simulations: int
+    method: str
+    seed: int
+    interrupted: bool
+    model: SimulatorModel = field(repr=False)
+    space: DesignSpace = field(repr=False)
+    critic: Critic | None = field(repr=False)
+    history: list[Checkpoint] = field(repr=False)
+
+    def posterior(
+        self,
+        y: ArrayLike,
+        design: ArrayLike | None = None,
+        *,
+        skipped: ArrayLike | None = None,
+        seed: int | None = None,
+        max_simulations: int | None = None,
+        n_jobs: int = 1,
+    ) -> Posterior:
+        """The belief about theta, given an outcome for each row of the design.
+
+        Pass `design` if what was done differs from the plan, and `skipped` to flag outcomes that
+        were not measured. The critic is checked on a few simulations near the posterior, and
+        trained further there if it needs it.
+        """
+        plan = self.design.to("cpu", torch.float64)
+        observation = self.model.check_observation(
+            plan if design is None else design, y, skipped, self.space.dim
+        )
+        runner = Runner(
+            self.model.simulator,
+            len(observation.design),
+            max_simulations=max_simulations,
+            n_jobs=n_jobs,
+        )
+        seed = split_seed(self.seed, "posterior") if seed is None else resolve_seed(seed)
+        as_planned = torch.equal(observation.design, plan)
+        model = (
+            self.model.replace(learned=(self.critic,))
+            if isinstance(self.critic, Emulator)
+            else self.model
+        )
+        if as_planned and model.likelihood is None and not observation.skipped.any():
+            return model.infer(runner, observation, self._critic_of_theta(runner, seed), seed)[0]
+        return model.infer(runner, observation, None, seed)[0]
+
+    def check_calibration(
+        self,
+        num_experiments: int = 200,
+        *,
+        seed: int | None = None,
+        max_simulations: int | None = None,
+    ) -> Calibration:
+        """Simulate experiments with this design, and rank each true theta in its posterior."""
+        design, seed = self.design.to("cpu", torch.float64), resolve_seed(seed)
+        runner = Runner(self.model.simulator, len(design), max_simulations=max_simulations)
+        theta = self.model.prior.sample(check_count("num_experiments", num_experiments), seed)
+        y = runner.run(theta, design, split_seed(seed, "calibration"))
+        critic = self.model.likelihood or self._critic_of_theta(runner, seed)
+        return calibrate(critic, self.model.prior, design, theta, y, seed)
+
+    def save(self, folder: str | Path) -> None:
+        """Write JSON and safetensors files, which `load_result` reads."""
+        write_result(Path(folder), self)
+
+    def _critic_of_theta(self, runner: Runner, seed: int) -> Critic:
+        """The design's critic; or, if that knows only the targets, one trained now and kept."""
+        if self.critic is None or self.critic.targets is not None:
+            design = self.design.to("cpu", torch.float64)
+            spare = runner.affordable(0) // 3
+            self.critic = learn_critic(
+                self.model.replace(targets=None), design, runner, spare, seed
+            )
+        return self.critic
+
+
+def load_result(folder: str | Path, model: SimulatorModel) -> DesignResult:
+    """Read what `result.save` wrote. Code is never saved, so pass the same model again."""
+    if not isinstance(model, SimulatorModel):
+        raise InputError(
+            f"Expected the SimulatorModel that the result came from, but got {model!r}."
+        )
+    return DesignResult(**read_result(Path(folder), model))

@@ -1,0 +1,183 @@
+"""Designing round after round: ask for measurements, take them, and tell their outcomes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
+
+import torch
+from torch import Tensor
+
+from botorch_bed.arrays import ArrayLike, as_design
+from botorch_bed.critics import Critic
+from botorch_bed.emulator import Emulator
+from botorch_bed.errors import InputError
+from botorch_bed.estimate import Estimate
+from botorch_bed.estimation import held_out_terms, learn_critic
+from botorch_bed.evaluation.held_out import summarize
+from botorch_bed.inference import Posterior
+from botorch_bed.limits import MAX_MEASUREMENTS, check_count
+from botorch_bed.methods import Auto, EmulatorDesign, Found, Method, Task, as_method
+from botorch_bed.methods.reuse import ReusedEmulator
+from botorch_bed.model import SimulatorModel
+from botorch_bed.optimization import search
+from botorch_bed.seeding import resolve_seed, split_seed
+from botorch_bed.simulators import Runner
+from botorch_bed.simulators.rearranged import SeparateRuns
+from botorch_bed.space import DesignSpace, as_space
+
+_GAIN_RUNS = 500
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """Chooses the next measurement straight from those taken so far."""
+
+    def next_design(self, design: Tensor, y: Tensor) -> Tensor: ...
+
+
+class DesignLoop:
+    """Designs the next measurements, given the data so far and those still pending.
+
+    `model` is the current belief. `max_simulations` limits each call of `ask` and of `tell`. The
+    space's rules between rows cover each ask with what is pending, and its fixed rows start pending.
+    """
+
+    def __init__(
+        self,
+        model: SimulatorModel,
+        space: DesignSpace | ArrayLike,
+        *,
+        method: str | Method | Policy = "auto",
+        max_simulations: int | None = None,
+        seed: int | None = None,
+        n_jobs: int = 1,
+    ) -> None:
+        space = as_space(space)
+        self.model, self.space = model, space.without_fixed()
+        self.method = method if isinstance(method, Policy) else as_method(method)
+        self.max_simulations, self.seed, self.n_jobs = max_simulations, resolve_seed(seed), n_jobs
+        self.pending_runs: list[Tensor] = [space.fixed] if len(space.fixed) else []
+        self.design = torch.zeros(0, space.dim, dtype=torch.float64)
+        self.y = torch.zeros(0, model.num_outputs, dtype=torch.float64)
+        self.num_simulations = 0
+        self._last: tuple[Tensor, Critic | None] | None = None
+
+    @property
+    def pending(self) -> Tensor:
+        """The rows that have been asked for, and neither told nor cancelled."""
+        return torch.cat([self.design[:0], *self.pending_runs])
+
+    def posterior(self) -> Posterior:
+        """The belief about theta, given all that has been told."""
+        return Posterior.of(self.model.prior, self.seed)
+
+    def ask(self, q: int = 1) -> Tensor:
+        """The `q x d` measurements to take next, designed jointly."""
+        q, pending = check_count("q", q, MAX_MEASUREMENTS), self.pending
+        if isinstance(self.method, Policy):
+            if q > 1 or len(pending):
+                raise InputError(
+                    "A policy decides one measurement at a time. Ask for one, and tell its outcome before the next."
+                )
+            rows, critic = as_design(self.method.next_design(self.design, self.y)), None
+        else:
+            found = self._search(self.method, q, pending)
+            rows, critic = found.design[len(pending) :], found.critic
+            if isinstance(critic, Emulator) and (self.model.independent or not len(pending)):
+                self.model = self.model.replace(learned=(critic,))
+        exported = self.space.export(rows)
+        self.pending_runs.append(exported.to(rows))
+        self._last = (self.pending_runs[-1], None if len(pending) else critic)
+        return exported
+
+    def tell(self, design: ArrayLike, y: ArrayLike, *, skipped: ArrayLike | None = None) -> None:
+        """Take in the outcomes of one run, asked for or not. If this raises, nothing has changed."""
+        observation = self.model.check_observation(design, y, skipped, self.space.dim)
+        rows, runner = observation.design, self._runner(len(observation.design))
+        critic = self._last[1] if self._last and torch.equal(self._last[0], rows) else None
+        posterior, learned = self.model.infer(runner, observation, critic, self._seed("tell"))
+        kept = (learned,) if isinstance(learned, Emulator) else self.model.learned
+        self.model, self._last = self.model.replace(prior=posterior, learned=kept), None
+        taken = ~observation.skipped.all(1)
+        self.y = torch.cat([self.y.reshape(-1, observation.y.shape[1]), observation.y[taken]])
+        self.design = torch.cat([self.design, rows[taken]])
+        self.num_simulations += runner.num_simulations
+        self.cancel(rows)
+
+    def cancel(self, design: ArrayLike) -> None:
+        """Take these rows, once each, off the pending list."""
+        for row in as_design(design, self.space.dim):
+            for index, run in enumerate(self.pending_runs):
+                if len(matches := (run == row).all(1).nonzero()):
+                    self.pending_runs[index] = torch.cat(
+                        [run[: matches[0, 0]], run[matches[0, 0] + 1 :]]
+                    )
+                    break
+        self.pending_runs = [run for run in self.pending_runs if len(run)]
+
+    def expected_gain(self) -> Estimate:
+        """A lower bound on what the last ask will teach, beyond what has been told."""
+        if self._last is None:
+            raise InputError("There is no open ask to judge. Call ask first.")
+        (rows, critic), seed = self._last, self._seed("gain")
+        runner = self._runner(len(rows))
+        count = min(_GAIN_RUNS, runner.affordable(10 * _GAIN_RUNS) // 4)
+        if self.model.likelihood is None and critic is None:
+            reusable = self.model.emulator if self.model.independent else None
+            critic = (
+                reusable
+                if reusable and reusable.explored
+                else learn_critic(self.model, rows, runner, count, seed)
+            )
+        scorer = self.model.likelihood or critic
+        assert scorer is not None
+        estimate = summarize(*held_out_terms(self.model, scorer, rows, runner, count, seed))
+        self.num_simulations += runner.num_simulations
+        return estimate if estimate.saturated else replace(estimate, note="")
+
+    def run(
+        self,
+        measure: Callable[[Tensor], Any],
+        num_rounds: int,
+        *,
+        q: int = 1,
+        min_gain: float | None = None,
+    ) -> Posterior:
+        """Ask, `measure(design)` and tell, until a round would teach less than `min_gain` nats."""
+        for _ in range(check_count("num_rounds", num_rounds)):
+            design = self.ask(q)
+            if min_gain is not None and self.expected_gain().value < min_gain:
+                self.cancel(design)
+                break
+            self.tell(design, measure(design))
+        return self.posterior()
+
+    def _search(self, method: Method, q: int, pending: Tensor) -> Found:
+        space, model, total = (
+            self.space.without(self.design).with_fixed(pending),
+            self.model,
+            q + len(pending),
+        )
+        space.check(total)
+        runner = self._runner(total)
+        if len(pending) and not model.independent:
+            sizes = [*map(len, self.pending_runs), q]
+            runner.simulator = SeparateRuns(model.simulator, torch.arange(total).split(sizes))
+            model = model.replace(simulator=runner.simulator, likelihood=None, learned=())
+        task = Task(model, space, total, runner, self._seed("ask"))
+        if isinstance(method, Auto | EmulatorDesign) and ReusedEmulator.applies(task):
+            found = ReusedEmulator(
+                method if isinstance(method, EmulatorDesign) else EmulatorDesign()
+            ).search(task)
+        else:
+            found = search(task, method, type(method).__name__)
+        self.num_simulations += runner.num_simulations
+        return found
+
+    def _runner(self, q: int) -> Runner:
+        return Runner(
+            self.model.simulator, q, max_simulations=self.max_simulations, n_jobs=self.n_jobs
+        )
+
+    def _seed(self, purpose: str) -> int:
+        return split_seed(self.seed, purpose, len(self.design), len(self.pending))
