@@ -115,7 +115,7 @@ def no_gradient(theta, design):
 )
 def test_each_gradient_finds_the_most_telling_end(model, method, gradient):
     cost = 3 if gradient == "probes" else 1
-    policy = quick(model, [0.0, 1.0], horizon=1, steps=80, batch=200, cost=cost, adaptive=False)
+    policy = quick(model, [0.0, 1.0], horizon=1, steps=200, batch=100, cost=cost, adaptive=False)
     assert (policy.method, policy.training.gradient) == (method, gradient)
     assert policy.next_design().item() > 0.8
 

@@ -25,7 +25,7 @@ def _perceptron(*sizes: int, output_scale: float = 1.0) -> nn.Sequential:
         layers += [nn.Linear(fan_in, fan_out, dtype=torch.float32), nn.SiLU()]
     with torch.no_grad():
         for weights in layers[-2].parameters():
-            weights *= output_scale
+            weights.mul_(output_scale)
     return nn.Sequential(*layers[:-1])
 
 

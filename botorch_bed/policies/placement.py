@@ -47,7 +47,8 @@ def place(space: DesignSpace, wishes: Tensor, history: Tensor) -> Tensor:
 
 def rowwise(space: DesignSpace) -> DesignSpace:
     """The space without its fixed rows and its rules between rows."""
-    settings = space.to_dict() | {"min_gap": {}, "fixed": [], "total_constraints": []}
+    settings = space.to_dict()
+    settings.update(min_gap={}, fixed=[], total_constraints=[])
     if settings["pool"]:
         settings["pool"]["replace"] = True
     return DesignSpace.from_dict(settings)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from botorch_bed.errors import InputError
+from botorch_bed.files import read_bytes, write_atomically
 from botorch_bed.policies.base import Chooser, Policy
 from botorch_bed.policies.networks import DesignNetwork
 from botorch_bed.policies.placement import decode, place
@@ -87,8 +87,8 @@ class TrainedPolicy(Policy):
         path = _weights_path(folder, checksum)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            _write(path, weights)
-            _write(folder / DESCRIPTION, json.dumps(description, indent=1).encode())
+            write_atomically(path, weights)
+            write_atomically(folder / DESCRIPTION, json.dumps(description, indent=1).encode())
             for old in set(folder.glob(f"policy-{'[0-9a-f]' * 16}.safetensors")) - {path}:
                 old.unlink()
         except OSError as error:
@@ -101,9 +101,9 @@ def load_policy(folder: str | Path) -> TrainedPolicy:
     if not path.is_file():
         raise InputError(f"There is no {path}. Pass the folder that was given to policy.save.")
     try:
-        description = json.loads(path.read_bytes())
+        description = json.loads(read_bytes(path))
         if (version := description["version"]) == FORMAT_VERSION:
-            weights = _weights_path(path.parent, description["checksum"]).read_bytes()
+            weights = read_bytes(_weights_path(path.parent, description["checksum"]))
             if _checksum(description["policy"], weights) != description["checksum"]:
                 raise ValueError("its files do not match their checksum")
             return _rebuild(description["policy"], weights)
@@ -132,12 +132,3 @@ def _checksum(content: dict, weights: bytes) -> str:
 
 def _weights_path(folder: Path, checksum: str) -> Path:
     return folder / f"policy-{int(checksum[:16], 16):016x}.safetensors"
-
-
-def _write(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with draft.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
