@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from botorch_bed.errors import InputError
 from botorch_bed.methods.emulation import EmulatorDesign
+from botorch_bed.methods.mine_bo import MineBO
+from botorch_bed.methods.mine_sgd import MineSGD
+from botorch_bed.methods.paper import PaperSAGABED
 from botorch_bed.methods.sagabed import SAGABED
 from botorch_bed.methods.simple import EvenDesign, RandomDesign
 from botorch_bed.methods.task import Checkpoint, Found, Method, Task
@@ -22,6 +25,9 @@ METHODS: dict[str, Callable[[], Method]] = {
     "auto": Auto,
     "emulator": EmulatorDesign,
     "sagabed": SAGABED,
+    "sagabed-paper": PaperSAGABED,
+    "mine-bo": MineBO,
+    "mine-sgd": MineSGD,
     "random": RandomDesign,
     "even": EvenDesign,
 }
@@ -47,6 +53,9 @@ __all__ = [
     "EvenDesign",
     "Found",
     "Method",
+    "MineBO",
+    "MineSGD",
+    "PaperSAGABED",
     "RandomDesign",
     "Task",
     "as_method",
