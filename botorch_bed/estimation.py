@@ -35,7 +35,10 @@ class LowerBound:
     """The default: an importance-sampled contrastive bound, on simulations that no critic saw.
 
     The critic is the model's likelihood if it has one, and is otherwise trained for the design.
+    `num_samples` is the number of held-out runs; by default it suits q and the budget.
     """
+
+    num_samples: int | None = None
 
     def estimate(
         self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
@@ -46,7 +49,7 @@ class LowerBound:
         self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
     ) -> tuple[Tensor, Tensor]:
         """Each held-out run's term and ceiling. Designs that get one seed share those runs."""
-        reserve = held_out_size(runner)
+        reserve = self.num_samples or held_out_size(runner.q, runner.max_simulations)
         critic = model.likelihood or learn_critic(model, design, runner, reserve, seed)
         return held_out_terms(model, critic, design, runner, reserve, seed)
 
@@ -74,10 +77,10 @@ def warn_of_note(estimate: Estimate) -> None:
         warnings.warn(estimate.note, BedWarning, stacklevel=3)
 
 
-def held_out_size(runner: Runner) -> int:
+def held_out_size(q: int, max_simulations: int | None) -> int:
     """How many simulations to keep back for a final estimate."""
-    most = 2000 if runner.q <= 100 else 1000 if runner.q <= 1000 else 500
-    return min(most, (runner.max_simulations or 8 * most) // 8)
+    most = 2000 if q <= 100 else 1000 if q <= 1000 else 500
+    return min(most, (max_simulations or 8 * most) // 8)
 
 
 def learn_critic(

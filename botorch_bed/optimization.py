@@ -59,7 +59,13 @@ def optimize_design(
     space.check(q)
     runner = Runner(model.simulator, q, max_simulations=max_simulations, n_jobs=n_jobs, cache=cache)
     task = Task(
-        model, space, q, runner, runner.resolve_seed(seed), held_out_size(runner), max_seconds
+        model,
+        space,
+        q,
+        runner,
+        runner.resolve_seed(seed),
+        held_out_size(q, runner.max_simulations),
+        max_seconds,
     )
     name = method if isinstance(method, str) else type(method).__name__
     with tqdm(desc="Designing", unit=" simulations", disable=not progress, leave=False) as bar:

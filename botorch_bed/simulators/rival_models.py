@@ -1,0 +1,42 @@
+"""Several simulators as one, whose first parameter says which of them runs."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from botorch_bed.errors import SimulatorError
+from botorch_bed.seeding import split_seed
+from botorch_bed.simulators.base import Simulator
+
+
+class RivalModels(Simulator):
+    """theta is the index of a simulator, then every simulator's own `sizes` parameters in turn."""
+
+    def __init__(self, simulators: Sequence[Simulator], sizes: Sequence[int]) -> None:
+        can_fail = any(simulator.on_failure == "missing" for simulator in simulators)
+        super().__init__(
+            simulators[0].function,
+            vectorized=all(simulator.vectorized for simulator in simulators),
+            batched_design=False,
+            on_failure="missing" if can_fail else "raise",
+        )
+        self.simulators, self.sizes = simulators, list(sizes)
+
+    def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
+        rows = torch.atleast_2d(theta)
+        chosen = [(rows[:, 0].round() == index).nonzero()[:, 0] for index in range(len(self.sizes))]
+        parts = zip(self.simulators, rows[:, 1:].split(self.sizes, 1), chosen, strict=True)
+        runs = [
+            simulator(own[lines], design, split_seed(seed, index))
+            for index, (simulator, own, lines) in enumerate(parts)
+            if len(lines)
+        ]
+        if len(widths := {run.shape[2] for run in runs if run.isfinite().any()}) > 1:
+            raise SimulatorError(
+                f"Expected every model to give the same number of outcomes, but got {sorted(widths)}."
+            )
+        y = torch.cat([run.expand(-1, -1, max(widths, default=1)) for run in runs])[
+            torch.cat(chosen).argsort()
+        ]
+        return y if theta.ndim == 2 else y[0]
