@@ -40,6 +40,8 @@ class Emulator(Critic):
         self.measurements: Measurements | None = None
         self.run_length: int | None = None  # without a promise, it holds for runs of this length
         with torch.no_grad():
+            # Starting smooth in theta helps when there are few distinct thetas to learn from.
+            self.from_theta.weight.mul_(0.5)
             self.output.weight.mul_(0.1)
             for bias in self.output.bias.zero_().split(self.sizes):
                 # Components that start alike would stay alike.

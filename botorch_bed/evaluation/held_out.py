@@ -16,6 +16,7 @@ from botorch_bed.seeding import split_seed
 _OUTCOMES_AT_ONCE = 250
 _MOST_SCORES = 2e8  # of single measurements against shared draws
 _NUM_TARGET_DRAWS = 16_384
+_DOUBT = 0.002
 _NO_INFORMATION = 0.01
 
 
@@ -48,7 +49,12 @@ def bound_terms(
         else:
             results.append(_targeted_terms(score, contrast, targets, truth, own_seed))
     terms, ceilings = zip(*results, strict=True)
-    return torch.cat(terms), torch.cat(ceilings).clamp_max(math.log(prior.num_atoms))
+    # exp(term) has mean at most one if y is unrelated to theta, and so has its blend with one. The
+    # blend is therefore still a bound, which no single overconfident score can drag far down.
+    blended = torch.logaddexp(
+        torch.cat(terms) + math.log1p(-_DOUBT), torch.tensor(math.log(_DOUBT))
+    )
+    return blended, torch.cat(ceilings).clamp_max(math.log(prior.num_atoms))
 
 
 def summarize(terms: Tensor, ceilings: Tensor) -> Estimate:

@@ -36,7 +36,8 @@ def fit_network(
     train, test = index[~held_out], index[held_out]
     test = test[:: math.ceil(len(test) / (_MOST_HELD_OUT * batch_size))]
     rng = generator(seed, "batches")
-    optimizer = Soap(network.parameters(), rate)
+    # Like a prior on the weights, the decay counts for less as the examples grow in number.
+    optimizer = Soap(network.parameters(), rate, decay=min(0.4, 1500 / count))
     weights = [parameter.data for parameter in network.parameters()]
     average = copy.deepcopy(weights)
 

@@ -17,8 +17,9 @@ _LARGEST_SIDE = 300  # a longer side is left unrotated
 class Soap:
     """Minimises a loss. `rate` may be changed between steps."""
 
-    def __init__(self, parameters: Iterable[Tensor], rate: float) -> None:
+    def __init__(self, parameters: Iterable[Tensor], rate: float, decay: float = 0.0) -> None:
         self.parameters, self.rate, self.num_steps = list(parameters), rate, 0
+        self.decay, self.matrices = decay, [p for p in self.parameters if p.ndim == 2]
         self.bases = [_Basis(parameter) for parameter in self.parameters]
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
@@ -52,6 +53,8 @@ class Soap:
         debias = (1 - _SQUARES**self.num_steps) ** 0.5 / (1 - _MOMENTUM**self.num_steps)
         plain_steps = [basis.unrotate(step) for basis, step in zip(self.bases, steps, strict=True)]
         torch._foreach_add_(self.parameters, plain_steps, alpha=-self.rate * warm_up * debias)
+        if self.decay:
+            torch._foreach_mul_(self.matrices, 1 - self.rate * self.decay)
 
 
 class _Basis:
