@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
+from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.model import Model
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from botorch_bed.emulator import Emulator
 from botorch_bed.errors import InputError
 from botorch_bed.inference import Observation, Posterior, condition
 from botorch_bed.limits import check_count
+from botorch_bed.predictive import Predictive, predict
 from botorch_bed.priors import Prior, Targets, as_prior
 from botorch_bed.priors.targets import TargetSpec
 from botorch_bed.seeding import resolve_seed
@@ -169,10 +171,27 @@ class SimulatorModel(Model):
             y = self.simulator(torch.atleast_2d(rows), as_design(design), resolve_seed(seed))
         return y if rows.ndim == 2 else y[0]
 
-    def posterior(self, X: Tensor, *args: Any, **kwargs: Any) -> Any:
-        from botorch_bed.predictive import predict
+    def posterior(
+        self,
+        X: Tensor,
+        output_indices: list[int] | None = None,
+        observation_noise: bool | Tensor = False,
+        posterior_transform: PosteriorTransform | None = None,
+    ) -> Predictive:
+        """The distribution of outcomes at `batch x q x d` designs, under the current belief.
 
-        return predict(self.simulator, self.prior, self.independent, X, *args, **kwargs)
+        Outcomes always include the simulator's noise. With `independent=True` all rows share that
+        noise, so a draw is one curve through them; `observation_noise=True` gives each its own.
+        """
+        return predict(
+            self.simulator,
+            self.prior,
+            X,
+            independent=self.independent,
+            output_indices=output_indices,
+            observation_noise=observation_noise,
+            posterior_transform=posterior_transform,
+        )
 
     def condition_on_observations(
         self,

@@ -4,12 +4,12 @@ import csv
 import hashlib
 import io
 import os
-import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
 from botorch_bed.arrays import ArrayLike, as_design
 from botorch_bed.errors import InputError
+from botorch_bed.files import write_atomically
 from botorch_bed.limits import MAX_FILE_BYTES
 from botorch_bed.sheets.names import column_names, escape
 from botorch_bed.space import DesignSpace, as_space
@@ -42,8 +42,8 @@ def write_design(
         path.parent.mkdir(parents=True, exist_ok=True)
         # The receipt goes first and lists both files, so a crash in between leaves a known one.
         known = [content, path.read_bytes()] if path.exists() else [content]
-        _write_atomically(_receipt(path), "\n".join([RECEIPT_VERSION, *map(_sum, known)]).encode())
-        _write_atomically(path, content)
+        write_atomically(_receipt(path), "\n".join([RECEIPT_VERSION, *map(_sum, known)]).encode())
+        write_atomically(path, content)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error}. Close it if it is open, or choose another folder."
@@ -76,15 +76,3 @@ def _receipt(path: Path) -> Path:
 
 def _sum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
