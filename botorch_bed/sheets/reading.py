@@ -30,13 +30,14 @@ class Observations:
 
     `design` is k x d; `y` and `skipped` are k x m. NaN in `y` is an outcome that was not measured
     where `skipped` is True, and a failure where it is False. `num_not_taken` counts the rows with
-    no outcome at all, which are left out.
+    no outcome at all, which are left out. `places` numbers the k rows from 0, counting those too.
     """
 
     design: Tensor
     y: Tensor
     skipped: Tensor
     num_not_taken: int
+    places: Tensor
 
 
 def read_observations(
@@ -73,7 +74,9 @@ def read_observations(
     ]
     values = torch.tensor([_read(path, row, names, readers) for row in taken], dtype=torch.float64)
     skipped = torch.tensor([[not cell for cell in row.cells[dim:]] for row in taken])
-    return Observations(values[:, :dim].clone(), values[:, dim:].clone(), skipped, len(not_taken))
+    places = torch.tensor([row.line for row in taken + not_taken]).argsort().argsort()[: len(taken)]
+    design, y = values[:, :dim].clone(), values[:, dim:].clone()
+    return Observations(design, y, skipped, len(not_taken), places)
 
 
 def _split(

@@ -1,0 +1,172 @@
+"""`botorch-bed design`: which measurements to take."""
+
+import shlex
+import sys
+import tempfile
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from botorch_bed.cli import options
+from botorch_bed.cli.folder import SHEET, check_folder, prepare_folder, write_run
+from botorch_bed.cli.loading import Setup, build_space, outcome_names
+from botorch_bed.cli.tables import design_table
+from botorch_bed.errors import BedError, BedWarning, BudgetError, InputError
+from botorch_bed.estimation import LowerBound
+from botorch_bed.files import write_atomically
+from botorch_bed.methods import as_method
+from botorch_bed.model import SimulatorModel
+from botorch_bed.optimization import optimize_design
+from botorch_bed.plots import plot_convergence
+from botorch_bed.plots.design import MAX_SIMULATIONS, draw_design
+from botorch_bed.problems import PROBLEMS
+from botorch_bed.result import DesignResult
+from botorch_bed.seeding import split_seed
+from botorch_bed.sheets.names import column_names
+from botorch_bed.simulators import Runner
+from botorch_bed.space import DesignSpace
+
+_FEWEST_FOR_RANDOM = 600
+_MOST_PILOT_RUNS = 200
+
+
+def design(
+    source: options.Source,
+    q: Annotated[int, typer.Option("-q", "--q", help="The number of measurements.")],
+    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("run"),
+    bounds: options.Bounds = None,
+    min_gap: options.MinGap = None,
+    outcomes: options.Outcomes = None,
+    targets: options.Targets = None,
+    independent: options.Independent = None,
+    on_failure: options.OnFailure = None,
+    method: options.MethodName = "auto",
+    max_simulations: options.MaxSimulations = None,
+    seed: options.Seed = 0,
+    n_jobs: options.NumJobs = 1,
+    cache: options.Cache = None,
+) -> None:
+    """Find the q measurements that are expected to teach the most.
+
+    Writes design.csv to fill in, the saved result and two plots. Ctrl-C keeps the best so far.
+    """
+    began = time.perf_counter()
+    check_folder(out)
+    setup = Setup.from_options(source, targets, independent, on_failure)
+    model, problem = setup.load()
+    space, _ = build_space(problem, bounds, min_gap), as_method(method)
+    space.check(q)
+    pilot = Runner(model.simulator, q, max_simulations=max_simulations)
+    names = outcome_names(outcomes, problem, _count_outcomes(model, space, pilot, seed))
+    column_names(space.names, names)
+    prepare_folder(out)
+
+    for_search, for_plot = _shares(max_simulations, pilot.num_simulations)
+    try:
+        result = optimize_design(
+            model,
+            space,
+            q,
+            method=method,
+            max_simulations=for_search,
+            seed=seed,
+            n_jobs=n_jobs,
+            cache=cache,
+            progress=sys.stderr.isatty(),
+        )
+    except BudgetError as error:
+        raise BudgetError(
+            f"--max-simulations {max_simulations} leaves {for_search} for the search. {error}"
+        ) from error
+    out = _save(out, result, setup, names)
+    typer.echo(f"{design_table(space, result.design)}\n")
+    typer.echo(f"Wrote {out / SHEET}.\n\nEIG of this design:      {result.eig}")
+
+    plotter = Runner(model.simulator, q, max_simulations=for_plot, n_jobs=n_jobs)
+    write_atomically(out / "convergence.png", plot_convergence(result).png())
+    if result.interrupted:
+        plotter.num_simulations = for_plot  # whoever pressed Ctrl-C will not wait for more
+    picture = draw_design(result, names, plotter, split_seed(seed, "plot"))
+    write_atomically(out / "design.png", picture.png())
+    spent = {"the search": pilot.num_simulations + result.num_simulations}
+    if not result.interrupted:
+        spent["the plot"] = plotter.num_simulations
+        left = max_simulations and max_simulations - sum(spent.values())
+        spent["the random design"] = _compare_with_random(result, left, n_jobs, cache)
+    parts = ", ".join(f"{count:,} for {purpose}" for purpose, count in spent.items())
+    seconds = time.perf_counter() - began
+    typer.echo(f"Cost: {sum(spent.values()):,} simulations ({parts}) in {seconds:.0f} s")
+    typer.echo(f"Method: {result.method}, seed {seed}\n\n{_next_step(out, source, names)}")
+    if result.interrupted:
+        raise typer.Exit(130)
+
+
+def _count_outcomes(model: SimulatorModel, space: DesignSpace, runner: Runner, seed: int) -> int:
+    """Simulate until a run succeeds, so that wrong names are refused before the search."""
+    for attempt in range(_MOST_PILOT_RUNS):
+        if model.simulator.num_outcomes is not None:
+            break
+        own = split_seed(seed, "outcomes", attempt)
+        # Several thetas, as a simulator that squeezes its output would lose a dimension with one.
+        theta = model.prior.sample(2, own)
+        runner.run(theta, space.sample(runner.q, own), own)
+    return model.num_outputs
+
+
+def _shares(limit: int | None, used: int) -> tuple[int | None, int]:
+    """The limits for the search and for the plot. What they leave goes to the random design."""
+    if limit is None:
+        return None, MAX_SIMULATIONS
+    for_plot = max(1, min(MAX_SIMULATIONS, limit // 50))
+    for_random = limit // 4 if limit // 4 >= _FEWEST_FOR_RANDOM else 0
+    return max(1, limit - used - for_plot - for_random), for_plot
+
+
+def _save(folder: Path, result: DesignResult, setup: Setup, outcomes: list[str]) -> Path:
+    """If the old sheet was filled in or opened during the search, keep both it and the new one."""
+    try:
+        write_run(folder, result, setup, outcomes)
+    except InputError as error:
+        folder = Path(tempfile.mkdtemp(prefix="new-", dir=folder))
+        warnings.warn(f"{error} The new design is in {folder}.", BedWarning, stacklevel=1)
+        write_run(folder, result, setup, outcomes)
+    return folder
+
+
+def _compare_with_random(
+    result: DesignResult, limit: int | None, n_jobs: int, cache: Path | None
+) -> int:
+    """Print a random design's EIG, and return the simulations that it took."""
+    report = partial(print, "EIG of a random design: ")
+    if limit is not None and limit < _FEWEST_FOR_RANDOM:
+        report(f"not estimated; that needs --max-simulations {4 * _FEWEST_FOR_RANDOM} or more")
+        return 0
+    if result.method == "random":
+        report("the same, since this design is random")
+        return 0
+    runner = Runner(
+        result.model.simulator,
+        len(result.design),
+        max_simulations=limit,
+        n_jobs=n_jobs,
+        cache=cache,
+    )
+    rows = result.space.sample(runner.q, split_seed(result.seed, "random design"))
+    try:
+        report(LowerBound().estimate(result.model, rows, runner, result.seed))
+    except BedError as error:
+        report(f"not estimated. {error}")
+    return runner.num_simulations
+
+
+def _next_step(folder: Path, source: str, outcomes: list[str]) -> str:
+    words = ["botorch-bed", "infer", str(folder), str(folder / SHEET)]
+    words += [] if source in PROBLEMS else ["--model", source]
+    return (
+        f"See {folder / 'design.png'} and {folder / 'convergence.png'}.\n"
+        f"Take the measurements, fill in {', '.join(outcomes)}, and run:\n  {shlex.join(words)}"
+    )

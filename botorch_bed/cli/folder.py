@@ -1,0 +1,90 @@
+"""The folder that `design` writes and `infer` reads."""
+
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from botorch_bed.cli.loading import Setup
+from botorch_bed.errors import InputError
+from botorch_bed.files import read_bytes, write_atomically
+from botorch_bed.result import DesignResult
+from botorch_bed.sheets import check_replaceable, write_design
+
+FORMAT_VERSION = 1
+SHEET, RESULT, COMMAND, POSTERIOR = "design.csv", "result.json", "command.json", "posterior.png"
+
+
+def check_folder(folder: Path) -> None:
+    """Raise unless a new design can go here without harm to one that is in use."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a folder.")
+    check_replaceable(folder / SHEET)
+    if (folder / RESULT).exists() and (sign := _sign_of_use(folder)):
+        raise InputError(
+            f"The result in {folder} may belong to measurements that have been taken: {sign}. "
+            "It is left as it is. Give --out another folder."
+        )
+
+
+def _sign_of_use(folder: Path) -> str | None:
+    if not (folder / SHEET).exists():
+        return f"its {SHEET} is no longer there"
+    if (folder / POSTERIOR).exists():
+        return "a posterior has been inferred from it"
+    saved = (folder / RESULT).stat().st_mtime
+    copies = [p for p in folder.glob("*.csv") if p.name != SHEET and p.lstat().st_mtime >= saved]
+    return f"{copies[0].name} has been saved beside it since" if copies else None
+
+
+def prepare_folder(folder: Path) -> None:
+    """Find out now, rather than after the search, whether the folder can be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror}. Give --out another folder."
+        ) from error
+
+
+def write_run(folder: Path, result: DesignResult, setup: Setup, outcomes: list[str]) -> None:
+    check_folder(folder)
+    write_design(folder / SHEET, result.design, result.space, outcomes)
+    record = {"format_version": FORMAT_VERSION, "outcomes": outcomes, "setup": asdict(setup)}
+    write_atomically(folder / COMMAND, json.dumps(record, indent=1).encode())
+    result.save(folder)
+
+
+def read_command(folder: Path) -> tuple[Setup, list[str]] | None:
+    """The setup and the outcomes' names; `None` for a result that was saved from Python."""
+    path = folder / COMMAND
+    if not path.exists():
+        return None
+    content = read_bytes(path)
+    damaged = InputError(
+        f"{path} is damaged. Restore it from a copy, or delete it and give --model and --outcomes."
+    )
+    try:
+        record = json.loads(content)
+        version = record["format_version"]
+        if version == FORMAT_VERSION:
+            setup, outcomes = Setup(**record["setup"]), record["outcomes"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged from error
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade botorch_bed."
+        )
+    if not (
+        all(map(_is_names, ([setup.source], outcomes, setup.targets or [])))
+        and isinstance(setup.independent, bool | None)
+        and setup.on_failure in (None, "raise", "missing")
+    ):
+        raise damaged
+    return setup, outcomes
+
+
+def _is_names(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(name, str) for name in value)

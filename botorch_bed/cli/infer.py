@@ -1,0 +1,112 @@
+"""`botorch-bed infer`: what the measurements say about the parameters."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+import torch
+import typer
+from torch import Tensor
+
+from botorch_bed.cli import options
+from botorch_bed.cli.folder import POSTERIOR, read_command
+from botorch_bed.cli.loading import Setup
+from botorch_bed.cli.matching import Run, match_to_plan
+from botorch_bed.cli.tables import summary_table
+from botorch_bed.emulator import Emulator
+from botorch_bed.errors import InputError
+from botorch_bed.files import write_atomically
+from botorch_bed.inference import Posterior
+from botorch_bed.plots import plot_posterior
+from botorch_bed.problems import PROBLEMS
+from botorch_bed.result import DesignResult, load_result
+from botorch_bed.sheets import read_observations
+from botorch_bed.sheets.names import escape
+from botorch_bed.storage import read_record
+
+_NUM_DRAWS = 4000
+_MOST_EDITS_SHOWN = 10
+
+
+def infer(
+    folder: Annotated[Path, typer.Argument(help="The folder that `design` wrote.")],
+    observations: Annotated[Path, typer.Argument(help="The filled-in CSV file.")],
+    source: Annotated[
+        str | None,
+        typer.Option("--model", metavar="FILE.py:NAME", help="The model, unless it is built in."),
+    ] = None,
+    outcomes: options.Outcomes = None,
+    draws: Annotated[
+        Path | None, typer.Option(help=f"A new CSV file for {_NUM_DRAWS:,} posterior draws.")
+    ] = None,
+    max_simulations: options.MaxSimulations = None,
+    seed: options.Seed = 0,
+    n_jobs: options.NumJobs = 1,
+) -> None:
+    """Print and plot the posterior, given the measured outcomes.
+
+    Rows may be sorted, left empty, or edited to what was really done.
+    """
+    if draws is not None and (draws.exists() or not draws.parent.is_dir()):
+        raise InputError(f"Expected --draws to be a new file in an existing folder, not {draws}.")
+    result, saved_names = _load(folder, source)
+    names = options.split_commas(outcomes) or saved_names
+    model, space, plan = result.model, result.space, result.design.to(torch.float64)
+    can_fail = model.simulator.on_failure == "missing"
+    found = read_observations(observations, space, names, allow_failures=can_fail)
+    # An emulator is only ever fitted to rows that have passed a test of independence.
+    independent = model.independent or isinstance(result.critic, Emulator)
+    run = match_to_plan(plan, found, space.bounds[1] - space.bounds[0], independent=independent)
+    typer.echo(_account(plan, run, space.names))
+    posterior = result.posterior(
+        run.y,
+        run.design,
+        skipped=run.skipped,
+        seed=seed,
+        max_simulations=max_simulations,
+        n_jobs=n_jobs,
+    )
+    typer.echo(f"\n{summary_table(posterior.summary())}\n")
+    if draws is not None:
+        _write_draws(draws, posterior, seed)
+    write_atomically(folder / POSTERIOR, plot_posterior(posterior).png())
+    typer.echo(f"See {folder / POSTERIOR}.")
+
+
+def _load(folder: Path, source: str | None) -> tuple[DesignResult, list[str]]:
+    """The result and its outcomes' names. Only `source`, which the user typed, is ever run."""
+    read_record(folder)
+    setup, names = read_command(folder) or (Setup("FILE.py:NAME"), [])
+    if source is None and setup.source not in PROBLEMS:
+        raise InputError(
+            f"The result in {folder} came from your own model, and a saved folder never runs "
+            f"code. Name it again, as in --model {setup.source!r}."
+        )
+    model, problem = replace(setup, source=source or setup.source).load()
+    return load_result(folder, model), names or list(problem.outcomes if problem else ["y"])
+
+
+def _account(plan: Tensor, run: Run, variables: tuple[str, ...]) -> str:
+    """How the file was read, so that a slip in it can be seen."""
+    taken = ~run.skipped.all(1)
+    edited = (run.design[: len(plan)] != plan).any(1).nonzero().flatten().tolist()
+    counts = {
+        "not taken": int((~taken).sum()),
+        "edited": len(edited),
+        "added": len(run.design) - len(plan),
+    }
+    changes = "".join(f", {count} {change}" for change, count in counts.items() if count)
+    lines = [f"Measurements: {int(taken.sum())} read, {len(plan)} planned{changes}."]
+    for row in edited[:_MOST_EDITS_SHOWN]:
+        values = zip(variables, run.design[row].tolist(), plan[row].tolist(), strict=True)
+        parts = [f"{name} = {new:.10g}, not {old:.10g}" for name, new, old in values if new != old]
+        lines.append(f"  Row {row + 1} of the plan was done at {'; '.join(parts)}.")
+    return "\n".join(lines)
+
+
+def _write_draws(path: Path, posterior: Posterior, seed: int) -> None:
+    columns = [escape(name) for name in posterior.names]
+    table = pd.DataFrame(posterior.sample(_NUM_DRAWS, seed).numpy(), columns=columns)
+    write_atomically(path, table.to_csv(index=False).encode())
+    typer.echo(f"Wrote {path}.")

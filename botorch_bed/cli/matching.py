@@ -1,0 +1,111 @@
+"""Putting the rows of a lab's file back in the order of the plan."""
+
+import warnings
+from collections import defaultdict, deque
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from torch import Tensor
+
+from botorch_bed.errors import BedWarning
+from botorch_bed.sheets import Observations
+
+_MOST_PAIRS = 10_000_000
+
+
+class Run(NamedTuple):
+    """The plan's rows as they were done, then any that were added. Those not taken are skipped."""
+
+    design: Tensor
+    y: Tensor
+    skipped: Tensor
+
+
+def match_to_plan(plan: Tensor, found: Observations, spans: Tensor, *, independent: bool) -> Run:
+    """`spans` is the width of each variable's range.
+
+    Independent rows give one run however the file is sorted. For coupled rows the file's order
+    is the only thing that tells repeats apart, so it is kept among them.
+    """
+    planned, design, y = plan.numpy(), found.design.numpy().copy(), found.y.numpy()
+    spans_or_one = np.where(spans.numpy() > 0, spans.numpy(), 1.0)
+    ties = np.hstack([y, found.skipped.numpy()]) if independent else found.places.numpy()[:, None]
+    order = np.lexsort(np.hstack([design, ties]).T[::-1])
+    slots = np.empty(len(design), dtype=int)
+    slots[order] = _assign(planned, design[order], spans_or_one)
+    unedited = _agree(planned, design, slots, spans_or_one)
+    places = found.places.numpy()
+    in_order = (
+        not independent
+        and len(design) + found.num_not_taken >= len(planned)
+        and _agree(planned, design, places, spans_or_one).sum() >= max(1, unedited.sum())
+    )
+    if in_order:
+        slots = places.copy()
+        slots[places >= len(planned)] = len(planned) + np.arange((places >= len(planned)).sum())
+        unedited = _agree(planned, design, slots, spans_or_one)
+    design[unedited] = planned[slots[unedited]]
+    run = _fill(plan, torch.from_numpy(slots), torch.from_numpy(design), found)
+    if not independent and not in_order:
+        _warn_of_repeats(run)
+    return run
+
+
+def _agree(plan: np.ndarray, rows: np.ndarray, slots: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Which rows are their slot's, but for the last digits, which a spreadsheet drops."""
+    planned = plan[slots.clip(max=len(plan) - 1)]
+    tolerance = np.minimum(1e-7 * np.abs(planned), 1e-6 * spans)
+    return (np.abs(rows - planned) <= tolerance).all(1) & (slots < len(plan))
+
+
+def _assign(plan: np.ndarray, rows: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """A slot for each sorted row: an equal one, else the nearest left, else one beyond the plan."""
+    free: dict[tuple[float, ...], deque[int]] = defaultdict(deque)
+    for slot, row in enumerate(plan):
+        free[tuple(row)].append(slot)
+    slots = np.array([free[key].popleft() if free[key] else -1 for key in map(tuple, rows)])
+    edited = np.flatnonzero(slots < 0)
+    left = np.array([slot for key in sorted(free) for slot in free[key]], dtype=int)
+    if len(edited) * len(left) <= _MOST_PAIRS:
+        # Squared, so that rows which were all done a little late keep their order.
+        distances = cdist(rows[edited] / spans, plan[left] / spans) ** 2
+        chosen, partners = linear_sum_assignment(distances)
+    else:
+        chosen = partners = np.arange(min(len(edited), len(left)))
+    slots[edited[chosen]] = left[partners]
+    slots[slots < 0] = len(plan) + np.arange((slots < 0).sum())
+    return _keep_order_of_repeats(plan, slots)
+
+
+def _keep_order_of_repeats(plan: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """Among equal rows of the plan, earlier rows of the file get the earlier slots."""
+    members = defaultdict(list)
+    for index in np.flatnonzero(slots < len(plan)):
+        members[tuple(plan[slots[index]])].append(index)
+    for indices in members.values():
+        slots[indices] = np.sort(slots[indices])
+    return slots
+
+
+def _fill(plan: Tensor, slots: Tensor, rows: Tensor, found: Observations) -> Run:
+    size = max(len(plan), int(slots.max()) + 1)
+    design = torch.cat([plan, plan.new_zeros(size - len(plan), plan.shape[1])])
+    y = plan.new_full((size, found.y.shape[1]), torch.nan)
+    skipped = torch.ones(y.shape, dtype=torch.bool)
+    design[slots], y[slots], skipped[slots] = rows, found.y, found.skipped
+    return Run(design, y, skipped)
+
+
+def _warn_of_repeats(run: Run) -> None:
+    whole = torch.cat([run.design, run.y.nan_to_num(torch.inf)], 1)
+    if len(whole.unique(dim=0)) > len(run.design.unique(dim=0)):
+        warnings.warn(
+            "The file's rows are not in the plan's order, and some repeat a setting. Those are "
+            "taken in the file's order. If the order of repeats matters to the simulator, put the "
+            "rows back as they were planned.",
+            BedWarning,
+            stacklevel=1,
+        )
