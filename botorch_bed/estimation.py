@@ -2,26 +2,27 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor
 
 from botorch_bed.arrays import ArrayLike, as_design
 from botorch_bed.critics import Critic, CriticFunction
 from botorch_bed.critics.training import CriticRecipe
-from botorch_bed.errors import BedWarning, BudgetError
+from botorch_bed.errors import BedWarning, BudgetError, InputError
 from botorch_bed.estimate import Estimate
+from botorch_bed.estimators import ESTIMATORS, TermEstimator
 from botorch_bed.evaluation.held_out import bound_terms, summarize
 from botorch_bed.inference.by_emulator import fit_at
 from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
-from botorch_bed.simulators.checks import check_simulator
 from botorch_bed.simulators.independence import rows_are_independent
 
 _FEWEST_RUNS = 50
 
 
+@runtime_checkable
 class Estimator(Protocol):
     """A way to estimate a design's EIG, within the runner's budget."""
 
@@ -58,18 +59,38 @@ def estimate_eig(
     model: SimulatorModel,
     design: ArrayLike,
     *,
-    estimator: Estimator | None = None,
+    estimator: str | Estimator | None = None,
     max_simulations: int | None = None,
     seed: int | None = None,
     n_jobs: int = 1,
 ) -> Estimate:
-    """The expected information gain of a `q x d` design in nats: by default, a true lower bound."""
+    """The expected information gain of a `q x d` design in nats: by default, a true lower bound.
+
+    `estimator` is a name from `estimators.ESTIMATORS`, or a configured estimator.
+    """
+    chosen = as_estimator(estimator)
+    if isinstance(chosen, TermEstimator):
+        chosen.check(model)
     rows, seed = as_design(design), resolve_seed(seed)
     runner = Runner(model.simulator, len(rows), max_simulations=max_simulations, n_jobs=n_jobs)
-    check_simulator(runner, model.prior, rows, split_seed(seed, "checks"))
-    estimate = (estimator or LowerBound()).estimate(model, rows, runner, seed)
+    model.check(runner, rows, split_seed(seed, "checks"))
+    estimate = chosen.estimate(model, rows, runner, seed)
     warn_of_note(estimate)
     return estimate
+
+
+def as_estimator(estimator: str | Estimator | None) -> Estimator:
+    """The default, the estimator of this name, or a configured one as it is."""
+    if estimator is None:
+        return LowerBound()
+    if isinstance(estimator, str) and estimator in ESTIMATORS:
+        return ESTIMATORS[estimator]()
+    if isinstance(estimator, Estimator) and not isinstance(estimator, type):
+        return estimator
+    raise InputError(
+        f"Expected estimator to be one of {list(ESTIMATORS)} or a configured object, such as "
+        f"PCE(num_contrastive=1000), but got {estimator!r}."
+    )
 
 
 def warn_of_note(estimate: Estimate) -> None:

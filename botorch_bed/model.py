@@ -26,8 +26,11 @@ from botorch_bed.simulators import (
     Runner,
     Simulator,
 )
+from botorch_bed.simulators.agreement import check_likelihood
 from botorch_bed.simulators.base import OnFailure
-from botorch_bed.simulators.pyro_model import PyroSimulator, pyro_likelihood, pyro_prior
+from botorch_bed.simulators.checks import check_simulator
+from botorch_bed.simulators.pyro_likelihood import pyro_likelihood
+from botorch_bed.simulators.pyro_model import PyroSimulator, pyro_prior
 from botorch_bed.simulators.pyro_sites import PyroProgram
 
 
@@ -216,6 +219,13 @@ class SimulatorModel(Model):
         posterior, learned = self.infer(runner, observation, None, resolve_seed(seed))
         kept = (learned,) if isinstance(learned, Emulator) else self.learned
         return self.replace(prior=posterior, learned=kept)
+
+    def check(self, runner: Runner, design: Tensor, seed: int) -> None:
+        """Pilot simulations, which refuse a faulty simulator or a likelihood that is not its own."""
+        check_simulator(runner, self.prior, design, seed)
+        check_likelihood(
+            runner, self.prior, self.likelihood, design, seed, independent=self.independent
+        )
 
     def check_observation(
         self, design: ArrayLike, y: ArrayLike, skipped: ArrayLike | None, dim: int | None = None

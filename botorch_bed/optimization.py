@@ -17,7 +17,6 @@ from botorch_bed.model import SimulatorModel
 from botorch_bed.result import DesignResult
 from botorch_bed.seeding import split_seed
 from botorch_bed.simulators import Runner
-from botorch_bed.simulators.checks import check_simulator
 from botorch_bed.space import DesignSpace, as_space
 
 
@@ -87,7 +86,7 @@ def optimize_design(
 def search(task: Task, method: Method, name: str) -> Found:
     """Check the simulator, then run the method until it is done or out of time."""
     pilot = task.space.sample(task.q, split_seed(task.seed, "pilot"))
-    check_simulator(task.runner, task.model.prior, pilot, split_seed(task.seed, "checks"))
+    task.model.check(task.runner, pilot, split_seed(task.seed, "checks"))
     if len(task.space.fixed) == task.q:
         return Found(task.space.fixed, name)
     try:

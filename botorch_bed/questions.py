@@ -21,7 +21,6 @@ from botorch_bed.priors import NamedPrior
 from botorch_bed.result import DesignResult
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
-from botorch_bed.simulators.checks import check_simulator
 from botorch_bed.simulators.rival_models import RivalModels
 from botorch_bed.space import DesignSpace, as_space
 
@@ -75,7 +74,7 @@ def compare_designs(
             max_simulations=_share(max_simulations, len(rows)),
             n_jobs=n_jobs,
         )
-        check_simulator(runner, model.prior, design, split_seed(seed, "checks"))
+        model.check(runner, design, split_seed(seed, "checks"))
         size = held_out_size(max(map(len, rows.values())), runner.max_simulations)
         results[name] = LowerBound(size).terms(model, design, runner, seed)
         total += runner.num_simulations

@@ -1,5 +1,9 @@
 """BoTorch acquisition functions."""
 
+from botorch_bed.acquisition import ax_inputs
+from botorch_bed.acquisition.information_gain import qExpectedInformationGain
 from botorch_bed.acquisition.mutual_information import qMutualInformation
 
-__all__ = ["qMutualInformation"]
+ax_inputs.register()
+
+__all__ = ["qExpectedInformationGain", "qMutualInformation"]

@@ -45,11 +45,14 @@ class Contrast(NamedTuple):
         shared = prior.sample(num_shared, split_seed(seed, "shared"))[None]
         if not local:
             return cls(prior, shared, None, None)
-        starts = prior.sample(_NUM_STARTS, split_seed(seed, "starts"))
-        centre = prior.warp(starts)[score(starts[None]).argmax(1)]
-        root = 0.2 * torch.eye(prior.dim, dtype=torch.float64).expand(len(centre), -1, -1)
-        fits = fit_gaussians(lambda z: score(_inside(prior, z)), Gaussians(centre, root), seed)
-        rng, shape = generator(seed, "own"), (len(centre), num_own)
+        return cls.around(prior, shared, fit_posteriors(score, prior, seed), num_own, seed)
+
+    @classmethod
+    def around(
+        cls, prior: Prior, shared: Tensor, fits: Gaussians, num_own: int, seed: int
+    ) -> "Contrast":
+        """`1 x k x p` draws from the prior, and `num_own` more around each of the fits."""
+        rng, shape = generator(seed, "own"), (len(fits.centre), num_own)
         normal = torch.randn(*shape, prior.dim + _FREEDOM, dtype=torch.float64, generator=rng)
         scale = normal[..., prior.dim :].square().mean(2, keepdim=True).sqrt()
         own = prior.warp.inverse(fits.points(normal[..., : prior.dim] / scale).clamp(-30, 30))
@@ -76,6 +79,14 @@ class Contrast(NamedTuple):
 
     def parts(self) -> list[Tensor]:
         return [self.shared] if self.own is None else [self.shared, self.own]
+
+
+def fit_posteriors(score: Scorer, prior: Prior, seed: int) -> Gaussians:
+    """A normal approximation to each outcome's posterior, in the prior's warped coordinates."""
+    starts = prior.sample(_NUM_STARTS, split_seed(seed, "starts"))
+    centre = prior.warp(starts)[score(starts[None]).argmax(1)]
+    root = 0.2 * torch.eye(prior.dim, dtype=torch.float64).expand(len(centre), -1, -1)
+    return fit_gaussians(lambda z: score(_inside(prior, z)), Gaussians(centre, root), seed)
 
 
 def can_fit_locally(prior: Prior) -> bool:

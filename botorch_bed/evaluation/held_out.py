@@ -45,9 +45,9 @@ def bound_terms(
         score, own_seed = partial(_score, critic, outcomes, design), split_seed(seed, index)
         contrast = Contrast.draw(score, prior, num_shared, own_seed, local=local)
         if targets is None:
-            results.append(_contrastive_terms(score, contrast, truth))
+            results.append(contrastive_terms(score, contrast, truth))
         else:
-            results.append(_targeted_terms(score, contrast, targets, truth, own_seed))
+            results.append(targeted_terms(score, contrast, targets, truth, own_seed))
     terms, ceilings = zip(*results, strict=True)
     # exp(term) has mean at most one if y is unrelated to theta, and so has its blend with one. The
     # blend is therefore still a bound, which no single overconfident score can drag far down.
@@ -73,7 +73,7 @@ def _score(critic: CriticFunction, y: Tensor, design: Tensor, theta: Tensor) -> 
     return critic(theta, y, design)
 
 
-def _contrastive_terms(score: Scorer, contrast: Contrast, truth: Tensor) -> tuple[Tensor, Tensor]:
+def contrastive_terms(score: Scorer, contrast: Contrast, truth: Tensor) -> tuple[Tensor, Tensor]:
     joint, own = score(truth[:, None]).double()[:, 0], contrast.log_weights(score, truth[:, None])
     others = [contrast.log_weights(score, part) for part in contrast.parts()]
     if contrast.fits is None:
@@ -82,7 +82,7 @@ def _contrastive_terms(score: Scorer, contrast: Contrast, truth: Tensor) -> tupl
     return joint - torch.cat([own, *others], 1).logsumexp(1), joint - own[:, 0]
 
 
-def _targeted_terms(
+def targeted_terms(
     score: Scorer, contrast: Contrast, targets: Targets, truth: Tensor, seed: int
 ) -> tuple[Tensor, Tensor]:
     """InfoNCE on the targets, with a fit to each outcome's weighted draws as the critic."""

@@ -19,6 +19,7 @@ from botorch_bed.inference.posterior import Posterior
 from botorch_bed.priors import Prior
 from botorch_bed.seeding import split_seed
 from botorch_bed.simulators import Likelihood, Runner
+from botorch_bed.simulators.agreement import check_likelihood
 from botorch_bed.simulators.checks import check_simulator
 from botorch_bed.simulators.independence import rows_are_independent
 
@@ -81,6 +82,8 @@ def condition(
     whole_rows = bool((skipped.all(1) | taken).all())
     if critic is None and emulator is None and not isinstance(prior, Posterior):
         check_simulator(runner, prior, design, split_seed(seed, "checks"))
+    if not isinstance(prior, Posterior):
+        check_likelihood(runner, prior, likelihood, design, seed, independent=independent)
     predict = partial(_predict, runner, design, split_seed(seed, "predict"))
     before = predict(prior)
     if before is not None:

@@ -13,7 +13,8 @@ from botorch_bed.seeding import seeded
 from botorch_bed.simulators.function import call_on_copies
 
 _ARGUMENTS = ("y", "theta", "design")
-_CHUNK_VALUES = 2_000_000
+CHUNK_VALUES = 500_000
+_WORK_OF_A_CALL = 1000
 
 
 class Likelihood(ABC):
@@ -25,19 +26,28 @@ class Likelihood(ABC):
     def evaluate(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
         """As `__call__`, for one chunk."""
 
+    def work(self, q: int, *, shared: bool) -> float:
+        """The rough cost of one value, in densities of single measurements."""
+        return q + 2.0
+
+    def thetas_at_once(self, theta: Tensor, y: Tensor, design: Tensor) -> int:
+        return max(1, CHUNK_VALUES // y.numel())
+
     def __call__(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
         """`n x k` values, for `n x q x m` outcomes and a `q x d` or `n x q x d` design.
 
         theta is `n x k x p`, or `1 x k x p` to score every outcome against the same k.
         """
-        size = max(1, _CHUNK_VALUES // y.numel())
+        parts = theta.split(self.thetas_at_once(theta, y, design), 1)
         with seeded(0):
-            values = torch.cat([self.evaluate(part, y, design) for part in theta.split(size, 1)], 1)
-        if values.isnan().any():
-            row, column = values.isnan().nonzero()[0].tolist()
+            blocks = [self.evaluate(part, y, design) for part in parts]
+        values = blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)
+        if not values.max() < torch.inf:
+            row, column = (values < torch.inf).logical_not().nonzero()[0].tolist()
             raise SimulatorError(
-                f"The log-likelihood is NaN at theta = {theta[row % len(theta), column].tolist()}. "
-                "Return -inf where an outcome is impossible."
+                f"The log-likelihood is {'NaN' if values[row, column].isnan() else 'inf'} at "
+                f"theta = {theta[row % len(theta), column].tolist()}. Return a finite value, or "
+                "-inf where an outcome is impossible."
             )
         return values
 
@@ -69,6 +79,9 @@ class FunctionLikelihood(Likelihood):
         if len(names) < 3:
             self.order = list(_ARGUMENTS)
 
+    def work(self, q: int, *, shared: bool) -> float:
+        return super().work(q, shared=shared) + (0 if self.vectorized else _WORK_OF_A_CALL)
+
     def evaluate(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
         n, k = len(y), theta.shape[1]
         theta = theta.expand(n, -1, -1)
@@ -91,5 +104,12 @@ class FunctionLikelihood(Likelihood):
     def _call(self, y: Tensor, theta: Tensor, design: Tensor) -> Tensor:
         given = {"y": y, "theta": theta, "design": design}
         arguments = [given[name] for name in self.order]
-        values = call_on_copies(self.function, arguments, self.numpy, self.device)
-        return torch.as_tensor(values).to("cpu", torch.float64)
+        try:
+            values = call_on_copies(self.function, arguments, self.numpy, self.device)
+            return torch.as_tensor(values, dtype=torch.float64).cpu()
+        except Exception as error:
+            shapes = ", ".join(f"{name} of shape {tuple(given[name].shape)}" for name in self.order)
+            raise SimulatorError(
+                f"log_likelihood failed with {error!r}, given {shapes}. It must return a log "
+                "density for each row of theta, and -inf where an outcome is impossible."
+            ) from error

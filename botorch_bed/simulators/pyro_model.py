@@ -1,4 +1,4 @@
-"""The prior, the simulator and, where it is valid, the likelihood of a Pyro model."""
+"""The prior and the simulator of a Pyro model."""
 
 import warnings
 from contextlib import suppress
@@ -13,8 +13,8 @@ from botorch_bed.priors.base import column_names
 from botorch_bed.priors.distributions import fills_its_space
 from botorch_bed.seeding import seeded
 from botorch_bed.simulators.base import OnFailure, Simulator
-from botorch_bed.simulators.likelihood import Likelihood
-from botorch_bed.simulators.pyro_sites import PyroProgram, Sites, is_point_mass, run_model
+from botorch_bed.simulators.pyro_likelihood import log_density
+from botorch_bed.simulators.pyro_sites import PyroProgram, Sites, run_model
 
 
 class PyroSimulator(Simulator):
@@ -123,58 +123,6 @@ class TracedPrior(Prior):
         return torch.cat(terms).nan_to_num(-torch.inf, torch.inf, -torch.inf)
 
     def _sum(self, sites: Sites, count: int) -> Tensor:
-        terms = [_log_prob(sites[name], sites[name]["value"]) for name in self.program.parameters]
+        own = [sites[name] for name in self.program.parameters]
+        terms = [log_density(site["fn"], site["value"]) for site in own]
         return torch.stack([term.reshape(count, -1).sum(1) for term in terms]).sum(0)
-
-
-def _log_prob(site: dict, value: Tensor) -> Tensor:
-    distribution = site["fn"]
-    log_prob = distribution.log_prob(value).double()
-    with suppress(NotImplementedError):  # a custom distribution need not declare its support
-        log_prob = log_prob.masked_fill(~distribution.support.check(value), -torch.inf)
-    return log_prob
-
-
-class PyroLikelihood(Likelihood):
-    """The density of the observation sites."""
-
-    differentiable = True
-
-    def __init__(self, program: PyroProgram, batched_design: bool) -> None:
-        self.program, self.batched_design = program, batched_design
-
-    def evaluate(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
-        n, k = len(y), theta.shape[1]
-        if design.ndim == 3 and not self.batched_design:
-            rows = zip(theta.expand(n, -1, -1).split(1), y.split(1), design, strict=True)
-            return torch.cat([self.evaluate(*row) for row in rows])
-        shared = len(theta) == 1 and design.ndim == 2
-        if not shared:
-            theta, y = theta.expand(n, -1, -1), y.repeat_interleave(k, 0)
-            design = design.repeat_interleave(k, 0) if design.ndim == 3 else design
-        with pyro.validation_enabled(False):
-            name = self.program.observations[0]
-            site = self.program.run(theta.flatten(0, 1), design, [name])[name]
-            shape = site["fn"].shape()
-            # With shared theta the model runs k times, not n * k, and its site broadcasts.
-            value = y.reshape(n, 1, *shape[1:]) if shared else y.reshape(shape)
-            terms = _log_prob(site, value.to(site["value"].dtype))
-        return terms.reshape(n, k, -1).sum(2)
-
-
-def pyro_likelihood(program: PyroProgram, prior: Prior, batched_design: bool) -> Likelihood | None:
-    """The observation site's density, unless it would be wrong to call that the likelihood."""
-    sites = [program.sites[name] for name in program.observations]
-    hidden = set(program.latent) - set(program.parameters)
-    if program.dim is None or hidden or len(sites) > 1 or is_point_mass(sites[0]):
-        return None
-    likelihood = PyroLikelihood(program, batched_design)
-    theta = prior.sample(3, seed=0)[None]
-    y = sites[0]["value"].double().reshape(1, len(program.example), -1)
-    try:
-        with seeded(0):
-            first, second = (likelihood.evaluate(theta, y, program.example) for _ in range(2))
-    except NotImplementedError:
-        return None
-    # Noise drawn outside Pyro's sites makes the density itself random.
-    return likelihood if torch.equal(first, second) else None

@@ -110,9 +110,16 @@ class PyroProgram:
                 self._check_guess()
             self.dim = self._find_particle_dim()
 
-    def run(self, theta: Tensor, design: Tensor, until: Sequence[str] = ()) -> Sites:
+    def run(
+        self,
+        theta: Tensor,
+        design: Tensor,
+        until: Sequence[str] = (),
+        outcomes: dict[str, Tensor] | None = None,
+    ) -> Sites:
         """Run at `n x p` theta under the particle plate, or at one theta of shape `p` without."""
         values = dict(zip(self.parameters, theta.clone().split(self.sizes, -1), strict=True))
+        values |= outcomes or {}
         dim = self.dim if theta.ndim == 2 else None
         if design.ndim == 3:
             design = self._align(design)

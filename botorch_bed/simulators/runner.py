@@ -121,6 +121,9 @@ class Runner:
         ]
 
     def _obtain(self, chunks: list[Job]) -> list[Attempt]:
+        if torch.is_grad_enabled() and any(chunk.design.requires_grad for chunk in chunks):
+            # Neither a worker nor the cache can hand back a gradient.
+            return [self.simulator.attempt(*chunk) for chunk in chunks]
         if self.store is None:
             return list(self._simulate(chunks))
         keys = [chunk.key() for chunk in chunks]

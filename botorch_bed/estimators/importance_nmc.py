@@ -1,0 +1,26 @@
+"""Nested Monte Carlo with importance sampling (Rainforth et al. 2024, Eq. 8)."""
+
+from dataclasses import dataclass
+
+from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
+from botorch_bed.estimators.evidence import draw_around, importance_terms, laplace_fits
+from botorch_bed.model import SimulatorModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportanceNMC(NestedEstimator):
+    """NMC with `num_proposed` draws near each posterior's Laplace fit, beside those from the prior.
+
+    An upper bound that stays tight however large the EIG, if the posterior has one mode.
+    """
+
+    num_proposed: int = 64
+    num_contrastive: int = 512
+
+    kind = "upper"
+    needs_density = True
+
+    def judge(self, model: SimulatorModel, runs: Runs, seed: int) -> Terms:
+        fits = laplace_fits(model, runs, seed)
+        contrast = draw_around(model.prior, fits, self.num_contrastive, self.num_proposed, seed)
+        return importance_terms(model, runs, contrast)

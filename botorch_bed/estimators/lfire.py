@@ -1,0 +1,66 @@
+"""Ratio estimation by logistic regression (Thomas et al. 2022; Kleinegesse and Gutmann 2019)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from botorch_bed.critics import Critic, FlatCritic, batch_scores
+from botorch_bed.estimators.base import Runs, TermEstimator, Terms
+from botorch_bed.learning import fit_network
+from botorch_bed.mi_bounds.donsker_varadhan import jensen_shannon
+from botorch_bed.model import SimulatorModel
+from botorch_bed.seeding import seeded, split_seed
+from botorch_bed.simulators import Runner
+from botorch_bed.space import DesignSpace
+
+_MOST_TRAINING_VALUES = 4_000_000
+_NUM_SHUFFLES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class LFIRE(TermEstimator):
+    """The mean log odds of a classifier that tells (theta, y) from shuffled pairs. Neither bound.
+
+    It needs no likelihood. One network serves every theta, in place of the paper's regression for
+    each. The standard error leaves out the error of training, which grows with the EIG.
+    """
+
+    num_training_runs: int = 20_000
+    num_steps: int = 1000
+
+    kind = "point"
+    needs_likelihood = False
+    honours_targets = True
+
+    def terms(self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int) -> Terms:
+        wanted = min(self.num_training_runs, _MOST_TRAINING_VALUES // len(design))
+        count, fit_seed = self.affordable(runner, wanted, 0.8), split_seed(seed, "classifier")
+        critic = self._train(model, Runs.simulate(model, design, runner, count, fit_seed), fit_seed)
+        values = [
+            critic(runs.theta[:, None], runs.y, design)[:, 0]
+            for runs, _ in self.batches(model, design, runner, seed)
+        ]
+        # Odds can be learned only where some of the shuffled pairs fall.
+        return Terms(torch.cat(values).double(), math.log(count))
+
+    def _train(self, model: SimulatorModel, runs: Runs, seed: int) -> Critic:
+        theta, y, design = runs
+        with seeded(seed):
+            critic = FlatCritic.untrained(model.prior, model.targets, DesignSpace.around(design), y)
+
+        def objective(batch: Tensor) -> Tensor:
+            scores = batch_scores(critic, theta[batch], y[batch], design, _NUM_SHUFFLES)
+            return jensen_shannon(*scores)
+
+        fit_network(
+            critic,
+            objective,
+            len(y),
+            num_steps=self.num_steps,
+            batch_size=256,
+            rate=5e-3,
+            seed=seed,
+        )
+        return critic

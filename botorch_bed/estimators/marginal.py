@@ -1,0 +1,94 @@
+"""The variational marginal bound (Foster et al. 2019; Rainforth et al. 2024, Eq. 12)."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+from torch import Tensor
+
+from botorch_bed.errors import InputError
+from botorch_bed.estimate import Estimate
+from botorch_bed.estimators.base import Runs, TermEstimator, Terms
+from botorch_bed.estimators.pce import PCE
+from botorch_bed.model import SimulatorModel
+from botorch_bed.seeding import generator, split_seed
+from botorch_bed.simulators import Runner
+
+_MOST_VALUES = 500
+_NUM_CONTRASTIVE = 512
+_LOOSE = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marginal(TermEstimator):
+    """E [log p(y | theta) - log q(y)], for a mixture of normals q fitted to other runs.
+
+    An upper bound, too high by KL(p(y) || q), so it suits few outcomes and many parameters. The
+    likelihood must keep its constants. Whole-number outcomes are spread over a unit interval.
+    """
+
+    num_training_runs: int = 10_000
+
+    kind = "upper"
+
+    def terms(self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int) -> Terms:
+        if (size := len(design) * model.num_outputs) > _MOST_VALUES:
+            raise InputError(
+                f"Marginal fits a density to at most {_MOST_VALUES} outcomes, but this design has "
+                f'{size:,}. Use "importance-nmc".'
+            )
+        count, fit_seed = (
+            self.affordable(runner, self.num_training_runs, 0.7),
+            split_seed(seed, "q"),
+        )
+        density = _Density(Runs.simulate(model, design, runner, count, fit_seed).y, fit_seed)
+        upper, lower = [], []
+        for runs, own_seed in self.batches(model, design, runner, seed):
+            upper.append(runs.joint(model) - density.log_prob(runs.y, own_seed))
+            lower.append(PCE(num_contrastive=_NUM_CONTRASTIVE).judge(model, runs, own_seed).values)
+        return _against_lower_bound(torch.cat(upper), torch.cat(lower))
+
+
+class _Density:
+    def __init__(self, y: Tensor, seed: int) -> None:
+        flat = y.flatten(1)
+        self.whole = (flat == flat.round()).all(0)
+        spread = self._spread(y, seed)
+        self.mean, self.sd = spread.mean(0), spread.std(0).clamp_min(1e-12)
+        points = ((spread - self.mean) / self.sd).numpy()
+        sizes = [k for k in (1, 4, 12) if k == 1 or k * flat.shape[1] ** 2 < len(flat)]
+        with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+            fits = [
+                GaussianMixture(k, max_iter=30, reg_covar=1e-8, random_state=0).fit(points)
+                for k in sizes
+            ]
+        self.mixture = min(fits, key=lambda fit: fit.bic(points))
+
+    def log_prob(self, y: Tensor, seed: int) -> Tensor:
+        points = ((self._spread(y, seed) - self.mean) / self.sd).numpy()
+        return torch.from_numpy(self.mixture.score_samples(points)) - self.sd.log().sum()
+
+    def _spread(self, y: Tensor, seed: int) -> Tensor:
+        """By Jensen's inequality, the density at a jittered count still gives an upper bound."""
+        flat = y.flatten(1)
+        jitter = torch.rand(flat.shape, dtype=torch.float64, generator=generator(seed, "jitter"))
+        return flat + self.whole * jitter
+
+
+def _against_lower_bound(upper: Tensor, lower: Tensor) -> Terms:
+    """A likelihood without its constants shifts this bound, but not a contrastive one."""
+    gap = Estimate.from_terms(upper - lower, "point")
+    if gap.value < -5 * gap.stderr - 1e-3:
+        raise InputError(
+            f"Marginal came out {-gap.value:.2f} nats below a lower bound, so the likelihood is not "
+            'a normalised density of y. Keep its constants, or use "nmc", which needs none.'
+        )
+    lower_is_tight = lower.mean() < math.log(_NUM_CONTRASTIVE) - 1
+    note = (
+        f"This upper bound is loose: a lower bound is {gap.value:.1f} nats below it. Either "
+        "log_likelihood lacks its constants, or the outcomes are far from a mixture of normals."
+    )
+    return Terms(upper, note=note if lower_is_tight and gap.value > _LOOSE else "")

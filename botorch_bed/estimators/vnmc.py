@@ -1,0 +1,110 @@
+"""Variational nested Monte Carlo (Foster et al. 2019; Rainforth et al. 2024, Eq. 14)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from botorch_bed.critics.encoder import Outcomes
+from botorch_bed.estimators.base import Runs, TermEstimator, Terms, join
+from botorch_bed.estimators.evidence import draw_around, importance_terms
+from botorch_bed.evaluation.gaussian_fit import Gaussians
+from botorch_bed.learning import fit_network
+from botorch_bed.model import SimulatorModel
+from botorch_bed.seeding import seeded, split_seed
+from botorch_bed.simulators import Runner
+
+_WIDTH = 64
+_MOST_TRAINING_VALUES = 4_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class VNMC(TermEstimator):
+    """Importance-sampled NMC whose proposal is a network, trained at this design on other runs.
+
+    An upper bound. The network maximises the likelihood of theta given y, as in the Barber-Agakov
+    bound, which keeps the proposal wide; it is never trained on the upper bound itself.
+    """
+
+    num_proposed: int = 64
+    num_contrastive: int = 512
+    num_training_runs: int = 10_000
+    num_steps: int = 400
+
+    kind = "upper"
+    needs_density = True
+
+    def terms(self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int) -> Terms:
+        proposal, parts = self._train(model, design, runner, split_seed(seed, "proposal")), []
+        for runs, own_seed in self.batches(model, design, runner, seed):
+            sizes = self.num_contrastive, self.num_proposed
+            contrast = draw_around(model.prior, proposal.fits(runs.y), *sizes, own_seed)
+            parts.append(importance_terms(model, runs, contrast))
+        return join(parts)
+
+    def _train(
+        self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
+    ) -> "_Proposal":
+        wanted = min(self.num_training_runs, _MOST_TRAINING_VALUES // len(design))
+        runs = Runs.simulate(model, design, runner, self.affordable(runner, wanted, 0.7), seed)
+        warped = model.prior.warp(runs.theta)
+        with seeded(seed):
+            proposal = _Proposal(runs.y, warped)
+        summaries = proposal.summarize(runs.y)
+        fit_network(
+            proposal.network,
+            lambda batch: proposal.log_prob(warped[batch], summaries[batch]).mean(),
+            len(warped),
+            num_steps=self.num_steps,
+            batch_size=256,
+            rate=5e-3,
+            seed=seed,
+        )
+        return proposal
+
+
+class _Proposal:
+    """A normal over warped theta: the best linear fit to y, corrected by a network."""
+
+    def __init__(self, y: Tensor, warped: Tensor) -> None:
+        self.dim, self.outcomes = warped.shape[1], Outcomes(*y.shape[1:])
+        self.outcomes.standardize(y)
+        features = self._features(y)
+        # The leading components of y tell the network what a linear fit cannot use.
+        self.centre = features.mean(0)
+        left, sizes, right = torch.svd_lowrank(
+            features - self.centre, min(*features.shape, len(y) // 8, 128)
+        )
+        self.whiten = right / (sizes / len(y) ** 0.5).clamp_min(1e-6)
+        self.slopes = left.T @ warped * (sizes > 1e-6)[:, None] / len(y) ** 0.5
+        residuals = warped - (features - self.centre) @ self.whiten @ self.slopes
+        covariance = residuals.T @ residuals / len(y) + 1e-12 * torch.eye(self.dim)
+        self.root = torch.linalg.cholesky(covariance)
+        last = nn.Linear(_WIDTH, self.dim * (self.dim + 1))
+        nn.init.zeros_(last.weight)
+        nn.init.zeros_(last.bias)
+        first = nn.Linear(self.summarize(y[:1]).shape[1], _WIDTH)
+        self.network = nn.Sequential(first, nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU(), last)
+
+    def summarize(self, y: Tensor) -> Tensor:
+        components = (self._features(y) - self.centre) @ self.whiten
+        return torch.cat([components @ self.slopes, components[:, :16]], 1)
+
+    def fits(self, y: Tensor) -> Gaussians:
+        return self._normals(self.summarize(y))
+
+    def log_prob(self, warped: Tensor, summaries: Tensor) -> Tensor:
+        centre, root = self._normals(summaries)
+        standard = torch.linalg.solve_triangular(root, (warped - centre)[..., None], upper=False)
+        return -standard.square().sum((1, 2)) / 2 - root.diagonal(dim1=1, dim2=2).log().sum(1)
+
+    def _features(self, y: Tensor) -> Tensor:
+        return self.outcomes(y).chunk(3, 2)[1].flatten(1).double()
+
+    def _normals(self, summaries: Tensor) -> Gaussians:
+        inputs = summaries.to(next(self.network.parameters()))
+        outputs = self.network(inputs).double().unflatten(1, (self.dim + 1, self.dim))
+        shift, square = outputs[:, 0], outputs[:, 1:]
+        scales = square.diagonal(dim1=1, dim2=2).clamp(-8.0, 3.0).exp()
+        shape = (square.tril(-1) + torch.eye(self.dim)) * scales[:, None]
+        return Gaussians(summaries[:, : self.dim] + shift @ self.root.T, self.root @ shape)
