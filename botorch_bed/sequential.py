@@ -39,7 +39,7 @@ class DesignLoop:
     """Designs the next measurements, given the data so far and those still pending.
 
     `model` is the current belief. `max_simulations` limits each call of `ask` and of `tell`. The
-    space's rules between rows cover each ask with what is pending, and its fixed rows start pending.
+    space's rules between rows cover each ask with what is pending. Its fixed rows start pending.
     """
 
     def __init__(
@@ -69,7 +69,9 @@ class DesignLoop:
 
     def posterior(self) -> Posterior:
         """The belief about theta, given all that has been told."""
-        return Posterior.of(self.model.prior, self.seed)
+        posterior = Posterior.of(self.model.prior, self.seed)
+        posterior.targets = self.model.targets
+        return posterior
 
     def ask(self, q: int = 1) -> Tensor:
         """The `q x d` measurements to take next, designed jointly."""
@@ -77,9 +79,11 @@ class DesignLoop:
         if isinstance(self.method, Policy):
             if q > 1 or len(pending):
                 raise InputError(
-                    "A policy decides one measurement at a time. Ask for one, and tell its outcome before the next."
+                    "A policy decides one measurement at a time. Ask for one, and tell its "
+                    "outcome before the next."
                 )
             rows, critic = as_design(self.method.next_design(self.design, self.y)), None
+            self._check_allowed(rows)
         else:
             found = self._search(self.method, q, pending)
             rows, critic = found.design[len(pending) :], found.critic
@@ -91,7 +95,7 @@ class DesignLoop:
         return exported
 
     def tell(self, design: ArrayLike, y: ArrayLike, *, skipped: ArrayLike | None = None) -> None:
-        """Take in the outcomes of one run, asked for or not. If this raises, nothing has changed."""
+        """Take in the outcomes of one run, asked for or not. If this raises, nothing changes."""
         observation = self.model.check_observation(design, y, skipped, self.space.dim)
         rows, runner = observation.design, self._runner(len(observation.design))
         critic = self._last[1] if self._last and torch.equal(self._last[0], rows) else None
@@ -151,6 +155,14 @@ class DesignLoop:
                 break
             self.tell(design, measure(design))
         return self.posterior()
+
+    def _check_allowed(self, row: Tensor) -> None:
+        space = self.space
+        if row.shape[1] != space.dim or not torch.allclose(space.snap(row), row, 1e-6, 0.0):
+            raise InputError(
+                f"The policy chose {row[0].tolist()}, which is outside {space}. Use a policy that "
+                "was made for this space."
+            )
 
     def _search(self, method: Method, q: int, pending: Tensor) -> Found:
         space, model, total = (

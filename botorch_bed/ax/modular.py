@@ -1,0 +1,209 @@
+"""`qMutualInformation` in Ax's modular BoTorch generator."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn, Self
+
+import torch
+from ax.adapter.base import Adapter
+from ax.adapter.data_utils import ExperimentData
+from ax.adapter.registry import Generators
+from ax.adapter.transforms.base import Transform
+from ax.adapter.transforms.cast import Cast
+from ax.adapter.transforms.fill_missing_parameters import FillMissingParameters
+from ax.core.experiment import Experiment
+from ax.core.observation import ObservationFeatures
+from ax.core.parameter import ParameterType, RangeParameter
+from ax.core.search_space import SearchSpace
+from ax.generation_strategy.generator_spec import GeneratorSpec
+from ax.generators.torch.botorch_modular.acquisition import Acquisition
+from ax.generators.torch.botorch_modular.surrogate import Surrogate
+from torch import Tensor
+
+from botorch_bed.acquisition import qMutualInformation
+from botorch_bed.acquisition.ax_inputs import WRONG_UNITS
+from botorch_bed.ax.campaign import Campaign
+from botorch_bed.ax.node import warn_of_outcome_constraints
+from botorch_bed.ax.trials import LABEL, next_run_number
+from botorch_bed.errors import BudgetError, InputError
+from botorch_bed.gradients import GuidedES
+from botorch_bed.limits import check_count
+from botorch_bed.model import SimulatorModel
+from botorch_bed.seeding import split_seed
+
+_NUM_SAMPLES, _FEWEST_TO_TRAIN = 256, 744
+
+
+def mutual_information_spec(
+    model: SimulatorModel,
+    outcomes: str | Sequence[str],
+    *,
+    num_restarts: int = 2,
+    num_steps: int = 200,
+    max_simulations: int | None = None,
+    seed: int | None = None,
+) -> GeneratorSpec:
+    """The modular generator with `qMutualInformation`, on the posterior, in the user's units.
+
+    Ax fits this generator only to an experiment that has data and an objective. `Client` asks it
+    for one trial at a time, each given those before it. `DesignNode` has neither limit.
+
+    Args:
+        num_restarts, num_steps: Of Guided ES, for each trial.
+        max_simulations: A limit on each trial's search, and on each update of the posterior.
+    """
+    campaign = Campaign(outcomes, max_simulations=max_simulations, seed=seed).attach(model, "auto")
+    return GeneratorSpec(
+        Generators.BOTORCH_MODULAR,
+        generator_kwargs={
+            "transforms": [SimulatorUnits],
+            "surrogate": SimulatorSurrogate(campaign),
+            "acquisition_class": GuidedAcquisition,
+            "botorch_acqf_class": qMutualInformation,
+            "acquisition_options": {
+                "num_restarts": check_count("num_restarts", num_restarts),
+                "num_steps": check_count("num_steps", num_steps),
+            },
+        },
+    )
+
+
+class SimulatorSurrogate(Surrogate):
+    """The posterior, read from the trials: Ax's datasets know nothing of runs or of failures."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        super().__init__()
+        self.campaign = campaign
+        self.experiment: Experiment | None = None
+
+    def follow(self, experiment: Experiment) -> None:
+        """Begin one request for trials. `issued` will hold its rows, which are not yet trials."""
+        self.experiment, self.run = experiment, next_run_number(experiment)
+        self.loop = self.campaign.loop(experiment)
+        self.issued = self.loop.pending[:0]
+
+    def fit(self, *args: Any, **kwargs: Any) -> None:
+        if self.experiment is None:
+            raise InputError(WRONG_UNITS)
+
+    def predict(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("Simulate from the posterior to predict.")
+
+    def best_in_sample_point(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("A design for information has no best point.")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"campaign": self.campaign}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(**saved)
+
+
+class SimulatorUnits(Transform):
+    """Shows Ax every parameter as a plain range, of the very numbers that the simulator sees."""
+
+    def __init__(self, *, adapter: Adapter, **kwargs: Any) -> None:
+        super().__init__(adapter=adapter, **kwargs)
+        if adapter._raw_transforms != [FillMissingParameters, Cast, SimulatorUnits]:
+            raise InputError(WRONG_UNITS)
+        surrogate, experiment = adapter.generator.surrogate, adapter._experiment
+        surrogate.follow(experiment)
+        self.columns, self.run = surrogate.campaign.columns(experiment), surrogate.run
+        self.bounds = surrogate.loop.space.bounds.T.tolist()
+
+    def transform_search_space(self, search_space: SearchSpace) -> SearchSpace:
+        # Ax wants a range of some width. The search itself keeps to the true space.
+        return SearchSpace(
+            [
+                RangeParameter(name, ParameterType.FLOAT, low, max(high, low + 1 + abs(low)))
+                for name, (low, high) in zip(self.columns.names, self.bounds, strict=True)
+            ]
+        )
+
+    def transform_experiment_data(self, experiment_data: ExperimentData) -> ExperimentData:
+        arms = experiment_data.arm_data.copy()
+        for name in self.columns.names:
+            arms[name] = [self.columns.number(name, value) for value in arms[name]]
+        return replace(experiment_data, arm_data=arms)
+
+    def transform_observation_features(
+        self, observation_features: list[ObservationFeatures]
+    ) -> list[ObservationFeatures]:
+        for point in observation_features:
+            point.parameters = {k: self.columns.number(k, v) for k, v in point.parameters.items()}
+        return observation_features
+
+    def untransform_observation_features(
+        self, observation_features: list[ObservationFeatures]
+    ) -> list[ObservationFeatures]:
+        for point in observation_features:
+            point.parameters = {k: self.columns.value(k, v) for k, v in point.parameters.items()}
+            point.metadata = {**(point.metadata or {}), LABEL: {"run": self.run}}
+        return observation_features
+
+
+class GuidedAcquisition(Acquisition):
+    """Ascends the acquisition by Guided ES, since Ax's optimizers all need its gradient."""
+
+    def __init__(
+        self,
+        surrogate: SimulatorSurrogate,
+        botorch_acqf_class: type[qMutualInformation],
+        botorch_acqf_options: Mapping[str, Any],
+        options: Mapping[str, int],
+        **unused: Any,
+    ) -> None:
+        loop, experiment = surrogate.loop, surrogate.experiment
+        assert experiment is not None
+        warn_of_outcome_constraints(experiment)
+        pending = torch.cat([loop.pending, surrogate.issued])
+        self.surrogate, self.options, self.experiment = surrogate, options, experiment
+        self.acqf = botorch_acqf_class(
+            loop.model,
+            X_pending=pending if len(pending) else None,
+            seed=surrogate.campaign.ask_seed(len(experiment.trials), len(pending)),
+            num_samples=_NUM_SAMPLES,
+            **botorch_acqf_options,
+        )
+        self.num_pruned_dims, self.models_used = None, [SimulatorModel.__name__]
+        self._objective_thresholds = self._full_objective_weights = None
+
+    def optimize(
+        self, n: int, fixed_features: Mapping[int, float] | None = None, **unused: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        campaign = self.surrogate.campaign
+        columns = campaign.columns(self.experiment)
+        fixed = {
+            columns.names[index]: columns.value(columns.names[index], number)
+            for index, number in (fixed_features or {}).items()
+        }
+        space, found = campaign.space(self.experiment, fixed), []
+        for restart in range(self.options["num_restarts"]):
+            seed = split_seed(self.acqf.seed, "restart", restart)
+            design = self.acqf.ascend(
+                space,
+                space.sample(n, seed),
+                strategy=GuidedES(),
+                num_steps=self.options["num_steps"],
+                deadline=math.inf,
+                max_simulations=self._training_budget(),
+                seed=seed,
+            )
+            if design is None:
+                raise InputError("In Ax the critic is trained. Give its class, not a function.")
+            found.append((self.acqf.estimate(design).value, design))
+        value, design = max(found, key=lambda pair: pair[0])
+        self.surrogate.issued = torch.cat([self.surrogate.issued, design])
+        return design, torch.tensor(value), torch.ones(n, dtype=torch.float64)
+
+    def _training_budget(self) -> int | None:
+        limit, num_restarts = self.surrogate.campaign.max_simulations, self.options["num_restarts"]
+        if limit is None:
+            return None
+        if limit < (fewest := num_restarts * (_NUM_SAMPLES + _FEWEST_TO_TRAIN)):
+            raise BudgetError(
+                f"max_simulations={limit} is too few for {num_restarts} restarts. Allow {fewest:,}."
+            )
+        return limit // num_restarts - _NUM_SAMPLES

@@ -1,0 +1,240 @@
+"""A node for any Ax generation strategy."""
+
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from ax.core.arm import Arm
+from ax.core.data import Data
+from ax.core.experiment import Experiment
+from ax.core.generator_run import GeneratorRun
+from ax.core.observation import ObservationFeatures
+from ax.generation_strategy.external_generation_node import ExternalGenerationNode
+from ax.generation_strategy.transition_criterion import PausingCriterion, TransitionCriterion
+
+from botorch_bed.ax.campaign import Campaign
+from botorch_bed.ax.columns import Parameters
+from botorch_bed.ax.trials import LABEL, label_of, next_run_number
+from botorch_bed.errors import BedWarning, InputError
+from botorch_bed.estimate import Estimate
+from botorch_bed.inference import Posterior
+from botorch_bed.limits import MAX_MEASUREMENTS, check_count
+from botorch_bed.methods import Method
+from botorch_bed.model import SimulatorModel
+from botorch_bed.sequential import DesignLoop, Policy
+from botorch_bed.space import LinearConstraint
+
+
+@dataclass
+class _Plan:
+    """One joint design, which Ax takes a row at a time."""
+
+    run: int = -1
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    fixed: dict[str, Any] = field(default_factory=dict)
+    position: int = 0
+
+
+@dataclass
+class _Handout:
+    """`issued` holds the rows of Ax's present call, by run: they are not trials until it ends."""
+
+    plan: _Plan = field(default_factory=_Plan)
+    issued: dict[int, list[Parameters]] = field(default_factory=dict)
+    wanted: int | None = None
+
+
+class DesignNode(ExternalGenerationNode):
+    """Plans q measurements jointly, and hands them out as one trial each, repeats included.
+
+    It needs no data to start, and it pays no attention to the experiment's objective.
+
+    Args:
+        model: The simulator and the prior. Its design columns are the search space's parameters.
+        outcomes: The metric for each of the simulator's outcomes, in order.
+        q: The size of each plan. A new one is made when the last has been handed out.
+        method: As in `optimize_design`, or a policy, which plans one trial at a time.
+        max_simulations: A limit on each plan, and on each update of the posterior.
+        seed: By default it follows `Client(random_seed=)`.
+        min_gap, total_constraints: As in `DesignSpace`, over each plan and the pending trials.
+    """
+
+    def __init__(
+        self,
+        model: SimulatorModel,
+        outcomes: str | Sequence[str],
+        q: int = 10,
+        *,
+        method: str | Method | Policy = "auto",
+        max_simulations: int | None = None,
+        seed: int | None = None,
+        n_jobs: int = 1,
+        min_gap: float | Mapping[str, float] | None = None,
+        total_constraints: LinearConstraint | Iterable[LinearConstraint] = (),
+        name: str = "Design",
+        transition_criteria: Sequence[TransitionCriterion] | None = None,
+        pausing_criteria: Sequence[PausingCriterion] | None = None,
+    ) -> None:
+        campaign = Campaign(
+            outcomes,
+            max_simulations=max_simulations,
+            seed=seed,
+            n_jobs=n_jobs,
+            min_gap=min_gap,
+            total_constraints=total_constraints,
+        )
+        self._begin(campaign.attach(model, method), q, name, transition_criteria, pausing_criteria)
+
+    def _begin(
+        self,
+        campaign: Campaign,
+        q: int,
+        name: str,
+        transition_criteria: Sequence[TransitionCriterion] | None,
+        pausing_criteria: Sequence[PausingCriterion] | None,
+    ) -> None:
+        # Deduplication would put a Sobol point in the place of each repeat.
+        super().__init__(name, should_deduplicate=False, transition_criteria=transition_criteria)
+        self._pausing_criteria = list(pausing_criteria or ())
+        self.campaign, self.q = campaign, check_count("q", q, MAX_MEASUREMENTS)
+        self._handout = _Handout()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What Ax saves of this node."""
+        return {
+            "campaign": self.campaign,
+            "q": self.q,
+            "name": self.name,
+            "transition_criteria": list(self.transition_criteria),
+            "pausing_criteria": list(self.pausing_criteria),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        node = cls.__new__(cls)
+        node._begin(**saved)
+        return node
+
+    def posterior(self) -> Posterior:
+        """The belief about theta, given the experiment's trials."""
+        return self._loop().posterior()
+
+    def expected_gain(self) -> Estimate:
+        """A lower bound on what the latest plan will teach. Ask before its outcomes come in."""
+        return self._loop().expected_gain()
+
+    @contextmanager
+    def planning(self, q: int) -> Iterator[None]:
+        """Within this block Ax wants q trials, so that is the size of a plan."""
+        self._handout.wanted = q
+        try:
+            yield
+        finally:
+            self._handout.wanted = None
+
+    def update_generator_state(self, experiment: Experiment, data: Data) -> None:
+        """Ax calls this once at the start of each request for trials."""
+        handout, saved = self._handout, _latest_plan(experiment)
+        handout.issued = {}
+        if (saved.run, saved.position) > (handout.plan.run, handout.plan.position):
+            handout.plan = saved
+
+    def get_next_candidate(self, pending_parameters: list[Parameters]) -> Parameters:
+        return self._gen(self.experiment).arms[0].parameters
+
+    def _gen(
+        self,
+        experiment: Experiment,
+        data: Data | None = None,
+        n: int | None = None,
+        fixed_features: ObservationFeatures | None = None,
+        **unused: Any,
+    ) -> GeneratorRun:
+        if n not in (None, 1):
+            raise InputError(
+                f"Expected n=1, but got n={n}. A BatchTrial merges repeated measurements and loses "
+                f"their outcomes, so ask for separate trials, with num_trials={n}."
+            )
+        began, handout = time.monotonic(), self._handout
+        fixed = dict(fixed_features.parameters) if fixed_features else {}
+        if not _serves(handout.plan, experiment, fixed):
+            handout.plan = self._new_plan(experiment, data, fixed)
+        plan = handout.plan
+        arm = Arm(plan.rows[plan.position])
+        label: dict[str, Any] = {"run": plan.run, "position": plan.position}
+        if plan.position == 0:
+            label |= {"rows": plan.rows, "fixed": plan.fixed}
+        plan.position += 1
+        handout.issued.setdefault(plan.run, []).append(arm.parameters)
+        return GeneratorRun(
+            arms=[arm],
+            # With an int here, Ax's SQL storage loads the trial without its arm.
+            fit_time=0.0,
+            gen_time=time.monotonic() - began,
+            generator_key=self.name,
+            candidate_metadata_by_arm_signature={arm.signature: {LABEL: label}},
+        )
+
+    def _new_plan(self, experiment: Experiment, data: Data | None, fixed: dict[str, Any]) -> _Plan:
+        campaign, handout = self.campaign, self._handout
+        columns, space = campaign.columns(experiment), campaign.space(experiment, fixed)
+        warn_of_outcome_constraints(experiment)
+        loop = campaign.loop(experiment, data)
+        loop.space = space
+        loop.pending_runs += [
+            torch.tensor([columns.row(row) for row in rows], dtype=torch.float64)
+            for rows in handout.issued.values()
+        ]
+        q = 1 if isinstance(campaign.method, Policy) else self.q
+        if handout.wanted is not None:
+            q = max(1, handout.wanted - sum(map(len, handout.issued.values())))
+        run = max(next_run_number(experiment), handout.plan.run + 1)
+        design = campaign.ask(loop, q, len(experiment.trials), run)
+        rows = [columns.parameterization(row) for row in design.tolist()]
+        for row in rows:
+            # Ax itself checks only the types.
+            experiment.search_space.check_membership(row, raise_error=True)
+        return _Plan(run, rows, fixed)
+
+    def _loop(self) -> DesignLoop:
+        if self._generation_strategy is None or self._generation_strategy._experiment is None:
+            raise InputError("This node has no experiment yet. Call set_generation_strategy first.")
+        plan, trials = _latest_plan(self.experiment), self.experiment.trials
+        latest = {index for index in trials if label_of(trials[index]).get("run") == plan.run}
+        growing = latest if plan.position < len(plan.rows) else ()
+        return self.campaign.loop(self.experiment, growing=growing)
+
+
+def warn_of_outcome_constraints(experiment: Experiment) -> None:
+    config = experiment.optimization_config
+    if config is not None and config.outcome_constraints:
+        warnings.warn(
+            "Trials are designed for information alone, and may break the outcome constraints. "
+            "Keep them safe with bounds or parameter constraints.",
+            BedWarning,
+            stacklevel=2,
+        )
+
+
+def _latest_plan(experiment: Experiment) -> _Plan:
+    """The first trial of a plan carries all of it, so another process can hand out the rest."""
+    plan = _Plan()
+    for _, trial in sorted(experiment.trials.items()):
+        label = label_of(trial)
+        if "rows" in label:
+            plan = _Plan(label["run"], label["rows"], label["fixed"])
+        if label.get("run") == plan.run:
+            plan.position = max(plan.position, label["position"] + 1)
+    return plan
+
+
+def _serves(plan: _Plan, experiment: Experiment, fixed: Parameters) -> bool:
+    return (
+        plan.position < len(plan.rows)
+        and plan.fixed == fixed
+        and experiment.search_space.check_membership(plan.rows[plan.position])
+    )
