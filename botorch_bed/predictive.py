@@ -89,7 +89,7 @@ class Predictive(Posterior):
                 f"The simulator failed for some theta at the design {design.tolist()}, and a "
                 "failure has no value to optimize. Return the value that it should count as."
             )
-        if torch.is_grad_enabled() and design.requires_grad and not _responds(y, design):
+        if torch.is_grad_enabled() and design.requires_grad and not responds_to_design(y, design):
             return _NoGradient.apply(y.detach(), design)
         return y
 
@@ -111,7 +111,7 @@ class _NoGradient(torch.autograd.Function):
         )
 
 
-def _responds(y: Tensor, design: Tensor) -> bool:
+def responds_to_design(y: Tensor, design: Tensor) -> bool:
     """Whether the autograd graph has a path from y to the design that is not flat everywhere."""
     open_nodes, seen = [y.grad_fn], set()
     while open_nodes:

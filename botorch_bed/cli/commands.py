@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from botorch_bed.cli.design import design
 from botorch_bed.cli.infer import infer
+from botorch_bed.cli.questions import compare, how_many
 from botorch_bed.errors import BedError
 
 app = typer.Typer(
@@ -54,3 +55,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 register(design)
 register(infer)
+register(how_many)
+register(compare)

@@ -3,12 +3,13 @@
 from botorch_bed.plots.beliefs import plot_narrowing, plot_posterior
 from botorch_bed.plots.calibration import plot_calibration
 from botorch_bed.plots.design import plot_design
-from botorch_bed.plots.gains import plot_convergence
+from botorch_bed.plots.gains import plot_convergence, plot_eig_curve
 
 __all__ = [
     "plot_calibration",
     "plot_convergence",
     "plot_design",
+    "plot_eig_curve",
     "plot_narrowing",
     "plot_posterior",
 ]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from botorch_bed.errors import InputError, SimulatorError
@@ -19,10 +20,11 @@ from botorch_bed.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 MAX_SIMULATIONS = 2000
-_NUM_CURVES, _FEWEST_CURVES = 40, 8
+_FEWEST_CURVES, _NUM_CURVES = 8, 40
+_NUM_FOR_MAP = 100
 _MOST_OUTCOMES = 4
 _MOST_LABELS = 25
-_GRID_SIDES = {1: (12, 100), 2: (8, 40)}  # the fewest and the most steps, by number of variables
+_GRID_SIDES = {1: (12, 100), 2: (8, 30)}  # the fewest and the most steps, by number of variables
 
 
 def plot_design(
@@ -87,14 +89,15 @@ def _simulate(
 ) -> tuple[Tensor | None, np.ndarray]:
     """Outcomes over a grid, and the grid; or else `None` and those at the design's own rows."""
     space, budget = result.space, runner.affordable(MAX_SIMULATIONS)
-    theta = result.model.prior.sample(_NUM_CURVES, seed)
+    wanted = _NUM_FOR_MAP if space.dim == 2 else _NUM_CURVES
+    theta = result.model.prior.sample(wanted, seed)
     if space.dim in _GRID_SIDES and (space.bounds[0] < space.bounds[1]).all():
         (fewest, most), num_rows = _GRID_SIDES[space.dim], budget * len(design)
-        side = min(most, max(fewest, math.floor((num_rows / _NUM_CURVES) ** (1 / space.dim))))
+        side = min(most, max(fewest, math.floor((num_rows / wanted) ** (1 / space.dim))))
         steps = [torch.linspace(0, 1, side, dtype=torch.float64)] * space.dim
         grid = space.from_unit(torch.stack(torch.meshgrid(*steps, indexing="ij"), -1))
         rows, places = space.snap(grid).flatten(0, -2).unique(dim=0, return_inverse=True)
-        count = min(_NUM_CURVES, budget, num_rows // len(rows))
+        count = min(wanted, budget, num_rows // len(rows))
         try:
             if count >= _FEWEST_CURVES:
                 y = runner.run(theta[:count], rows, seed).numpy()
@@ -141,6 +144,8 @@ def _draw_map(
 ) -> None:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all may have failed
         spread = np.nanstd(y, 0).reshape(grid.shape[:2])
+    # A little blur evens out the error of so few simulations, but never across categories.
+    spread = gaussian_filter(spread, [0.7 * (name not in space.categories) for name in space.names])
     mesh = axes.pcolormesh(*grid.movedim(-1, 0).numpy(), spread, cmap="Blues", shading="gouraud")
     axes.figure.colorbar(mesh, ax=axes, label=f"sd of {name} under the prior")
     places, counts = _clusters(space, design)

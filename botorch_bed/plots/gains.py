@@ -3,14 +3,17 @@
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from botorch_bed.plots.canvas import BLUE, ORANGE, Plot, add_legend, panels
 from botorch_bed.plots.design import label_variable
+from botorch_bed.questions import EigCurve
 from botorch_bed.result import DesignResult
 
 _MOST_VARIABLES = 2
 _MOST_DOTS = 20_000
+_MOST_TICKS = 12
+_LOG_RATIO = 30
 
 
 def plot_convergence(result: DesignResult) -> Plot:
@@ -45,12 +48,37 @@ def plot_convergence(result: DesignResult) -> Plot:
     return figure
 
 
+def plot_eig_curve(curve: EigCurve) -> Plot:
+    """The best design's EIG for each number of measurements."""
+    table = curve.summary()
+    figure, (axes,) = panels(1, 6.4, 3.6)
+    label = "lower bound ± 2 s.e."
+    axes.errorbar(
+        table.index, table.eig, 2 * table.stderr, fmt="o-", c=BLUE, capsize=4, label=label
+    )
+    if len(capped := table[table["at ceiling"]]):
+        label = "at the bound's ceiling: may be far higher"
+        axes.plot(capped.index, capped.eig, "^", color=ORANGE, ms=10, zorder=3, label=label)
+    if table.index.max() >= _LOG_RATIO * table.index.min():
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    if len(table) <= _MOST_TICKS:
+        axes.set_xticks(table.index, list(map(str, table.index)))
+    elif axes.get_xscale() == "linear":
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="number of measurements", ylabel="EIG (nats)", title="How many are enough?")
+    axes.set_ylim(bottom=min(0.0, axes.get_ylim()[0]))
+    axes.grid(alpha=0.3)
+    add_legend(figure, axes)
+    return figure
+
+
 def _draw_rows(axes: Axes, result: DesignResult, column: int) -> None:
     step = 1 + len(result.history) * len(result.design) // _MOST_DOTS
     points = result.history[::step]
     values = torch.stack([point.design[:, column] for point in points]).numpy()
     counts = np.repeat([point.num_simulations for point in points], values.shape[1])
     final = result.design[:, column].tolist()
-    axes.scatter(counts, values, s=10, color=BLUE, alpha=0.5, lw=0)
+    axes.scatter(counts, values, s=16 if len(points) < 20 else 8, color=BLUE, alpha=0.5, lw=0)
     axes.scatter([result.num_simulations] * len(final), final, s=20, color=ORANGE, alpha=0.7, lw=0)
     label_variable(axes, "y", result.space, column)

@@ -58,17 +58,7 @@ def read_observations(
     taken, not_taken = _split(path, rows, names[:dim], labels[:dim])
     if not taken:
         raise InputError(f"{path} has no measurements yet. Fill in the columns {names[dim:]}.")
-    habits = [
-        Habits.of(() if labels[j] else {row.cells[j] for row in taken + not_taken})
-        for j in range(len(names))
-    ]
-    readers: list[Reader] = [
-        partial(_category, labels=labels[j], vocabulary=Vocabulary(list(map(str, labels[j]))))
-        if labels[j]
-        else partial(to_number, convention=convention)
-        for j, convention in enumerate(decimal_marks(habits, separator))
-    ]
-    readers[:dim] = [partial(_setting, read=read) for read in readers[:dim]]
+    readers = _readers(labels, taken + not_taken, separator, dim)
     readers[dim:] = [
         partial(_outcome, read=r, allow_failures=allow_failures) for r in readers[dim:]
     ]
@@ -77,6 +67,36 @@ def read_observations(
     places = torch.tensor([row.line for row in taken + not_taken]).argsort().argsort()[: len(taken)]
     design, y = values[:, :dim].clone(), values[:, dim:].clone()
     return Observations(design, y, skipped, len(not_taken), places)
+
+
+def read_design(path: str | os.PathLike[str], space: DesignSpace | ArrayLike) -> Tensor:
+    """The `q x d` design in a CSV file. Any outcomes in it are ignored."""
+    path, space = Path(path), as_space(space)
+    names = list(space.names)
+    separator, lines = read_table(path, names)
+    labels = [space.categories.get(name, ()) for name in names]
+    _, rows = _split(path, lines, names, labels)
+    if not rows:
+        raise InputError(f"{path} has no design. Give it a row of {names} for each measurement.")
+    readers = _readers(labels, rows, separator, space.dim)
+    return torch.tensor([_read(path, row, names, readers) for row in rows], dtype=torch.float64)
+
+
+def _readers(
+    labels: list[tuple[Any, ...]], rows: list[Row], separator: str, dim: int
+) -> list[Reader]:
+    """A reader for each column, of which the first `dim` may not be empty."""
+    habits = [
+        Habits.of(() if labels[j] else {row.cells[j] for row in rows}) for j in range(len(labels))
+    ]
+    readers: list[Reader] = [
+        partial(_category, labels=labels[j], vocabulary=Vocabulary(list(map(str, labels[j]))))
+        if labels[j]
+        else partial(to_number, convention=convention)
+        for j, convention in enumerate(decimal_marks(habits, separator))
+    ]
+    readers[:dim] = [partial(_setting, read=read) for read in readers[:dim]]
+    return readers
 
 
 def _split(
