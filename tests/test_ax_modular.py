@@ -17,7 +17,7 @@ def client_with(spec, **settings):
 
 
 def test_the_helper_designs_on_the_posterior():
-    spec = mutual_information_spec(line(), "y", num_restarts=1, num_steps=45, seed=0)
+    spec = mutual_information_spec(line(), "y", num_restarts=1, num_steps=60, seed=0)
     positive = RangeParameterConfig(name="x", bounds=(0.1, 4.0), parameter_type="float")
     client = client_with(spec, parameters=[positive])
     measure(client, 0.5, 1.0)

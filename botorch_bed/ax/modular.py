@@ -40,7 +40,7 @@ def mutual_information_spec(
     outcomes: str | Sequence[str],
     *,
     num_restarts: int = 2,
-    num_steps: int = 200,
+    num_steps: int = 100,
     max_simulations: int | None = None,
     seed: int | None = None,
 ) -> GeneratorSpec:
