@@ -16,7 +16,7 @@ def plot_calibration(calibration: Calibration) -> Plot:
     ranks, coverage = calibration.ranks.clamp(0, 1).T.numpy(), calibration.coverage()
     for axes, name, column, share in zip(all_axes, calibration.names, ranks, coverage, strict=True):
         axes.axhspan(low, high, color=GREY, alpha=0.25, lw=0, label="99% range if calibrated")
-        axes.hist(column, _NUM_BINS, (0, 1), color=BLUE, alpha=0.7, rwidth=0.9)
+        axes.hist(column, _NUM_BINS, range=(0, 1), color=BLUE, alpha=0.7, rwidth=0.9)
         axes.axhline(count / _NUM_BINS, color="black", lw=0.8)
         axes.set_title(f"90% intervals cover {share:.0%}", fontsize="medium")
         axes.set(xlabel=f"rank of the true {literal(name)}", xlim=(0, 1))
