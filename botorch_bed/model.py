@@ -221,7 +221,7 @@ class SimulatorModel(Model):
         return self.replace(prior=posterior, learned=kept)
 
     def check(self, runner: Runner, design: Tensor, seed: int) -> None:
-        """Pilot simulations, which refuse a faulty simulator or a likelihood that is not its own."""
+        """Pilot simulations, which refuse a faulty simulator or a likelihood unlike it."""
         check_simulator(runner, self.prior, design, seed)
         check_likelihood(
             runner, self.prior, self.likelihood, design, seed, independent=self.independent

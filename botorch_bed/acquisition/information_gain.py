@@ -26,7 +26,7 @@ _USE_GUIDED_ES = (
 
 
 class qExpectedInformationGain(AcquisitionFunction):
-    """An estimator's value, in nats, for each `q x d` design of a batch, with pending rows appended.
+    """An estimate, in nats, for each `q x d` design of a batch, with pending rows appended.
 
     An estimator that learns starts afresh at every design, so nothing that it learned is carried
     to another, and no bound is ascended together with its own parameters.

@@ -83,8 +83,8 @@ def _against_lower_bound(upper: Tensor, lower: Tensor) -> Terms:
     gap = Estimate.from_terms(upper - lower, "point")
     if gap.value < -5 * gap.stderr - 1e-3:
         raise InputError(
-            f"Marginal came out {-gap.value:.2f} nats below a lower bound, so the likelihood is not "
-            'a normalised density of y. Keep its constants, or use "nmc", which needs none.'
+            f"Marginal came out {-gap.value:.2f} nats below a lower bound, so the likelihood is "
+            'not a normalised density of y. Keep its constants, or use "nmc", which needs none.'
         )
     lower_is_tight = lower.mean() < math.log(_NUM_CONTRASTIVE) - 1
     note = (

@@ -66,7 +66,7 @@ class MLMC(NestedEstimator):
     def _units(
         self, model: SimulatorModel, runs: Runs, fits: Gaussians | None, level: int, seed: int
     ) -> tuple[Tensor, Tensor]:
-        """`n x 2^level` independent logs of unbiased p(y), and the gap to each one's lower bound."""
+        """`n x 2^level` logs of independent estimates of p(y), and their gap to a lower bound."""
         score, count = runs.scorer(model), 2**level
         num_prior, num_own = count * self.num_contrastive, count * self.num_proposed
         if fits is None:

@@ -27,18 +27,24 @@ class RaoBlackwell(TermEstimator):
     A lower bound, whose bias is of order 1 / `num_samples`.
     """
 
-    num_samples: int = 10_000
+    num_samples: int = 4000
 
     kind = "lower"
     differentiable = True
 
     def terms(self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int) -> Terms:
         count = self.affordable(runner, _PILOT_RUNS)
-        outcomes = list_outcomes(Runs.simulate(model, design.detach(), runner, count, seed).y)
-        if outcomes is None:
+        runs = Runs.simulate(model, design.detach(), runner, count, seed)
+        if (outcomes := list_outcomes(runs.y)) is None:
             raise InputError(
                 f"RaoBlackwell sums over every joint outcome, and this design has more than "
                 f'{MOST_OUTCOMES:,}, or continuous ones. Use fewer rows, or "pce" or "ace".'
+            )
+        if not sums_to_one(model, runs.theta[:256], outcomes, runs.design):
+            raise InputError(
+                f"RaoBlackwell needs the probabilities of the {len(outcomes):,} outcomes that "
+                "simulations show to sum to about one, and they do not. Keep every constant in "
+                'log_likelihood, or use "pce" or "ace", which need none.'
             )
         return self.summed_over(outcomes, model, design, seed)
 
@@ -47,18 +53,13 @@ class RaoBlackwell(TermEstimator):
     ) -> Terms:
         """The terms, given the `K x q x m` outcomes that the design can have."""
         theta = model.prior.sample(self.num_samples, split_seed(seed, "enumerated"))
-        parts = theta.split(max(1, _SCORES_AT_ONCE // len(outcomes)))
-        first = _masses(model, parts[0], outcomes, design)
-        total = sum((_masses(model, p, outcomes, design).sum(1) for p in parts[1:]), first.sum(1))
+        head, *rest = theta.split(max(1, _SCORES_AT_ONCE // len(outcomes)))
+        # Only the first part's masses are kept between the two passes, which bounds the memory.
+        first = _masses(model, head, outcomes, design)
+        total = sum((_masses(model, part, outcomes, design).sum(1) for part in rest), first.sum(1))
         marginal = total / len(theta)
-        if not _is_complete(first):
-            raise InputError(
-                "RaoBlackwell needs probabilities that sum to one over the outcomes, but those of "
-                f"the {len(outcomes):,} that simulations show sum to {1 - marginal[-1]:.3g}. Keep "
-                'every constant in log_likelihood, or use "pce" or "ace", which need none.'
-            )
         values = [_divergence(first, marginal)]
-        values += [_divergence(_masses(model, p, outcomes, design), marginal) for p in parts[1:]]
+        values += [_divergence(_masses(model, part, outcomes, design), marginal) for part in rest]
         return Terms(torch.cat(values), math.log(len(theta)))
 
 
@@ -78,11 +79,8 @@ def list_outcomes(y: Tensor) -> Tensor | None:
 
 def sums_to_one(model: SimulatorModel, theta: Tensor, outcomes: Tensor, design: Tensor) -> bool:
     """Whether the likelihood gives these outcomes probabilities, and they hold nearly all."""
-    return _is_complete(_masses(model, theta, outcomes, design))
-
-
-def _is_complete(masses: Tensor) -> bool:
-    return bool(masses[-1].min() > -1e-4 and masses[-1].mean() < _MOST_MISSING)
+    missing = _masses(model, theta, outcomes, design)[-1]
+    return bool(missing.min() > -1e-4 and missing.mean() < _MOST_MISSING)
 
 
 def _masses(model: SimulatorModel, theta: Tensor, outcomes: Tensor, design: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from botorch_bed.errors import InputError
 from botorch_bed.methods.emulation import EmulatorDesign
+from botorch_bed.methods.likelihood import LikelihoodDesign
 from botorch_bed.methods.mine_bo import MineBO
 from botorch_bed.methods.mine_sgd import MineSGD
 from botorch_bed.methods.paper import PaperSAGABED
@@ -18,12 +19,15 @@ class Auto:
     """The method that makes the most of what the model offers."""
 
     def search(self, task: Task) -> Found:
+        if task.model.likelihood is not None:
+            return LikelihoodDesign().search(task)
         return (EmulatorDesign() if task.model.independent else SAGABED()).search(task)
 
 
 METHODS: dict[str, Callable[[], Method]] = {
     "auto": Auto,
     "emulator": EmulatorDesign,
+    "likelihood": LikelihoodDesign,
     "sagabed": SAGABED,
     "sagabed-paper": PaperSAGABED,
     "mine-bo": MineBO,
@@ -52,6 +56,7 @@ __all__ = [
     "EmulatorDesign",
     "EvenDesign",
     "Found",
+    "LikelihoodDesign",
     "Method",
     "MineBO",
     "MineSGD",
