@@ -1,6 +1,7 @@
 """A design's true expected information gain, and exact posteriors, by quadrature."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -55,21 +56,29 @@ def gain(problem_name: str, q: int, eig: float) -> float | None:
 
 
 def true_posterior(problem_name: str, design: ArrayLike, y: ArrayLike) -> tuple[Tensor, Tensor]:
-    """`n x p` thetas and their posterior weights, on a lattice that closes in on the mass."""
+    """`n x p` thetas and their exact posterior weights, given the q outcomes `y`."""
     rows, outcomes = _checked(problem_name, design), as_float64(y, "y").flatten()
     if len(outcomes) != len(rows) or not outcomes.isfinite().all():
         raise InputError(f"Expected {len(rows)} finite outcomes, one a row, but got {y!r}.")
     model = EXACT_MODELS[problem_name](rows)
+    return lattice_posterior(model, lambda z: model.log_joint(z, outcomes))
+
+
+@torch.no_grad()
+def lattice_posterior(
+    model: ExactModel, log_joint: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Thetas and weights for a latent density, on a lattice that closes in on its mass."""
     unit = _lattice(46_368, model.num_parameters)
     z = 12 * unit - 6
     for is_last in (False, False, True):
-        parts = z.split(_VALUES_AT_ONCE // len(rows))
-        log_joint = torch.cat([model.log_joint(part, outcomes) for part in parts])
+        parts = z.split(_VALUES_AT_ONCE // len(model.design))
+        values = torch.cat([log_joint(part) for part in parts])
         if not is_last:
-            kept = z[log_joint >= min(log_joint.max() - 12, log_joint.topk(100).values[-1])]
+            kept = z[values >= torch.minimum(values.max() - 12, values.topk(100).values[-1])]
             low, high = kept.aminmax(dim=0)
             z = low + (high - low) * (1.2 * unit - 0.1)
-    return model.theta(z), log_joint.softmax(0)
+    return model.theta(z), values.softmax(0)
 
 
 def check_scorable(problem_name: str, q: int) -> None:

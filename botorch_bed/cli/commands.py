@@ -9,6 +9,7 @@ from typing import Any
 import typer
 from tqdm.auto import tqdm
 
+from botorch_bed.cli.benchmark import benchmark
 from botorch_bed.cli.design import design
 from botorch_bed.cli.infer import infer
 from botorch_bed.cli.questions import compare, how_many
@@ -57,3 +58,4 @@ register(design)
 register(infer)
 register(how_many)
 register(compare)
+register(benchmark)

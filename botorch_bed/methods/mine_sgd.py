@@ -6,17 +6,18 @@ import torch
 from torch import Tensor
 
 from botorch_bed.critics import FlatCritic
-from botorch_bed.critics.training import CriticRecipe, CriticTrainer
+from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.errors import InputError, SimulatorError
 from botorch_bed.estimate import Estimate
 from botorch_bed.gradients import UnitAscent
 from botorch_bed.limits import check_count
+from botorch_bed.methods.epochs import EpochLearner
 from botorch_bed.methods.pace import Pace
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.mi_bounds import MINE
 from botorch_bed.seeding import split_seed
 
-_WARM_UP_STEPS, _FEWEST_STEPS, _REPORT_EVERY = 15, 200, 10
+_WARM_UP_STEPS, _FEWEST_STEPS, _REPORT_EVERY = 15, 300, 10
 _NUM_CHECKED_DESIGNS = 4
 _FIX = (
     "Write the simulator in torch or Pyro with reparameterized noise, and do not hide it with "
@@ -33,10 +34,10 @@ class MineSGD:
     itself uses neither `n_jobs` nor `cache`.
     """
 
-    recipe: CriticRecipe = CriticRecipe(FlatCritic.untrained, MINE())
+    recipe: CriticRecipe = CriticRecipe(FlatCritic.untrained, MINE(), rate=4e-3)
     rate: float = 0.02
-    simulations_per_step: int = 256
-    critic_steps: int = 2
+    simulations_per_step: int = 1024
+    critic_steps: int = 1
 
     def __post_init__(self) -> None:
         check_count("simulations_per_step", self.simulations_per_step)
@@ -48,15 +49,15 @@ class MineSGD:
     def search(self, task: Task) -> Found:
         model, space = task.model, task.space
         _require_gradients(task)
-        pace = Pace(task, 600 * self.simulations_per_step)
+        pace = Pace(task, 1000 * self.simulations_per_step)
         size = max(8, min(self.simulations_per_step, pace.count // _FEWEST_STEPS))
         ascent = UnitAscent(space, space.sample(task.q, split_seed(task.seed, "start")), self.rate)
-        pilot = task.runner.run(model.prior.sample(4 * size, task.seed), ascent.design, task.seed)
+        pilot = task.runner.run(model.prior.sample(2 * size, task.seed), ascent.design, task.seed)
         critic = self.recipe.build(model.prior, model.targets, space, pilot, task.seed)
-        trainer, values = CriticTrainer(critic, self.recipe, task.seed), []
+        learner, values = EpochLearner(critic, self.recipe), []
         while pace.affords(size):
             ascent.rate = self.rate * min(1.0, 2 * (1 - pace.progress()))
-            values.append(self._step(task, trainer, ascent, size, len(values)))
+            values.append(self._step(task, learner, ascent, size, len(values)))
             if len(values) % _REPORT_EVERY == 0:
                 recent = torch.tensor(values[-_REPORT_EVERY:])
                 task.report(ascent.design, Estimate.from_terms(recent, "point"))
@@ -73,17 +74,17 @@ class MineSGD:
         return Found(ascent.design, "mine-sgd", critic)
 
     def _step(
-        self, task: Task, trainer: CriticTrainer, ascent: UnitAscent, size: int, step: int
+        self, task: Task, learner: EpochLearner, ascent: UnitAscent, size: int, step: int
     ) -> float:
         design = ascent.design.clone().requires_grad_()
         theta, y = _simulate(task, design, size, split_seed(task.seed, "step", step))
         designs = design.expand(size, -1, -1)
-        value = trainer.terms(theta, y, designs).mean()
+        value = learner.terms(theta, y, designs).mean()
         if step >= _WARM_UP_STEPS:
             (slope,) = torch.autograd.grad(value, design)
             low, high = task.space.bounds
             ascent.step(slope.nan_to_num(0.0, 0.0, 0.0) * (high - low))
-        trainer.learn(theta, y, designs, self.critic_steps)
+        learner.learn(theta, y, designs, self.critic_steps)
         return value.item()
 
 

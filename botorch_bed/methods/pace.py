@@ -20,8 +20,10 @@ class Pace:
         self.count = total - self.final
 
     def affords(self, count: int) -> bool:
+        """Whether there is time left, and room for this many more simulations."""
         spent = self.task.runner.num_simulations - self.start
-        return spent + count <= self.count and count + self.final <= self.task.budget(_UNLIMITED)
+        left = self.task.runner.affordable(_UNLIMITED) - self.task.reserve - self.final
+        return count <= min(left, self.count - spent) and self.progress() < 1
 
     def progress(self) -> float:
         """From 0 to 1, by simulations or by the latest checkpoint's time, whichever is further."""

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from botorch_bed.critics import Critic, FlatCritic, batch_scores
+from botorch_bed.critics import Critic, FlatCritic
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.errors import InputError
 from botorch_bed.gradients import GuidedES, ProbingAscent, SelfGuidedES
 from botorch_bed.limits import check_count
+from botorch_bed.methods.epochs import EpochLearner
 from botorch_bed.methods.pace import Pace
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.mi_bounds import SMILE, Bound
@@ -19,7 +19,6 @@ from botorch_bed.optim.joint import JointAscent
 from botorch_bed.seeding import split_seed
 
 _FEWEST_EPOCHS, _REPORT_EVERY = 100, 10
-_PAIRS_IN_AN_EPOCH = 2048
 
 
 @dataclass(frozen=True)
@@ -62,40 +61,18 @@ class PaperSAGABED:
         hidden = self.hidden or ((100,) if task.q == 1 else (150,) if task.q < 50 else (50,) * 5)
         start = space.sample(task.q, split_seed(seed, "start"))
         pilot = task.runner.run(model.prior.sample(min(size, 2048), seed), start, seed)
-        recipe = CriticRecipe(partial(FlatCritic.untrained, hidden=hidden), self.bound)
+        network = partial(FlatCritic.untrained, hidden=hidden)
+        recipe = CriticRecipe(network, self.bound, self.critic_rate, adam=True)
         critic = recipe.build(model.prior, model.targets, space, pilot, seed)
         low, high = space.bounds
         rate: Any = self.design_rate / torch.where(low < high, high - low, 1.0)
         loop = JointAscent(
             task.runner,
             model.prior,
-            _EpochLearner(critic, self.bound, self.critic_rate),
+            EpochLearner(critic, recipe),
             ProbingAscent(space, start, self.strategy, rate=rate, seed=seed),
             simulations_per_step=size,
             critic_steps=1,
             seed=seed,
         )
         return loop, critic
-
-
-class _EpochLearner:
-    """Adam on all of an epoch's runs at once, with no memory of earlier ones."""
-
-    def __init__(self, critic: Critic, bound: Bound, rate: float) -> None:
-        self.critic, self.bound = critic, bound
-        self.adam = torch.optim.Adam(critic.parameters(), rate)
-
-    def terms(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
-        return self.bound.terms(*self._scores(theta, y, design))
-
-    @torch.enable_grad()
-    def learn(self, theta: Tensor, y: Tensor, design: Tensor, num_steps: int) -> None:
-        for _ in range(num_steps):
-            self.adam.zero_grad()
-            (-self.bound.critic_objective(*self._scores(theta, y, design))).backward()
-            self.adam.step()
-
-    def _scores(self, theta: Tensor, y: Tensor, design: Tensor) -> tuple[Tensor, Tensor]:
-        # Each theta comes twice, half a batch apart, and must not be contrasted with itself.
-        num_contrastive = max(1, min(len(theta) // 2 - 1, _PAIRS_IN_AN_EPOCH // len(theta)))
-        return batch_scores(self.critic, theta, y, design, num_contrastive)

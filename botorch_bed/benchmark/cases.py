@@ -1,0 +1,115 @@
+"""One run of a benchmark: its settings, its record, and how it is made."""
+
+import hashlib
+import json
+import sys
+import time
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+
+from botorch_bed.benchmark.truth import check_scorable, gain, true_eig
+from botorch_bed.errors import InputError
+from botorch_bed.limits import check_count
+from botorch_bed.methods import Method, MineSGD, as_method
+from botorch_bed.model import SimulatorModel
+from botorch_bed.optimization import optimize_design
+from botorch_bed.problems import PROBLEMS
+
+
+@dataclass(frozen=True)
+class Case:
+    """Everything that decides a run. `max_seconds` limits the search, not the final estimate."""
+
+    problem: str
+    q: int
+    method: str
+    seed: int = 0
+    independent: bool = True
+    max_simulations: int | None = None
+    max_seconds: float | None = None
+    library_version: str = field(default_factory=lambda: version("botorch_bed"))
+
+    def __post_init__(self) -> None:
+        check_scorable(self.problem, self.q)
+        as_method(self.method)
+        if self.max_simulations is not None:
+            check_count("max_simulations", self.max_simulations)
+        if self.max_seconds is not None and not 0 < self.max_seconds < float("inf"):
+            raise InputError(f"Expected max_seconds to be above 0, but got {self.max_seconds}.")
+
+    @property
+    def key(self) -> str:
+        digest = hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+        return f"{self.problem}-q{self.q}-{self.method}-seed{self.seed}-{digest[:12]}"
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a case gave. `eig` is the library's own lower bound, and `true_eig` the exact score.
+
+    `peak_megabytes` is the most that the process had held by the end of the run, earlier runs
+    included, so it is an upper bound. `gain` is `None` at sizes that have no reference.
+    """
+
+    case: Case
+    method_used: str
+    gain: float | None
+    true_eig: float
+    eig: float
+    eig_stderr: float
+    num_simulations: int
+    seconds: float
+    cpu_seconds: float
+    peak_megabytes: float | None
+    design: list[list[float]]
+
+
+def model_for(problem_name: str, method: Method, independent: bool) -> SimulatorModel:
+    """The problem with its likelihood hidden, and its gradients too unless the method is pathwise."""
+    black_box = not isinstance(method, MineSGD)
+    problem = PROBLEMS[problem_name](independent=independent, black_box=black_box)
+    return problem.model.replace(likelihood=None)
+
+
+def run_case(case: Case) -> Run:
+    """Design, then score. Scoring is not timed."""
+    model = model_for(case.problem, as_method(case.method), case.independent)
+    space = PROBLEMS[case.problem]().space
+    began, cpu_began = time.perf_counter(), time.process_time()
+    result = optimize_design(
+        model,
+        space,
+        case.q,
+        method=case.method,
+        max_simulations=case.max_simulations,
+        max_seconds=case.max_seconds,
+        seed=case.seed,
+        progress=False,
+    )
+    seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
+    if result.interrupted:
+        # Half a run must never be saved as a whole one.
+        raise KeyboardInterrupt
+    peak, eig = _peak_megabytes(), true_eig(case.problem, result.design)
+    return Run(
+        case=case,
+        method_used=result.method,
+        gain=gain(case.problem, case.q, eig),
+        true_eig=eig,
+        eig=result.eig.value,
+        eig_stderr=result.eig.stderr,
+        num_simulations=result.num_simulations,
+        seconds=seconds,
+        cpu_seconds=cpu_seconds,
+        peak_megabytes=peak,
+        design=result.design.tolist(),
+    )
+
+
+def _peak_megabytes() -> float | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
