@@ -24,6 +24,8 @@ class MixtureCritic(Critic):
     `levels` lists the values of each discrete target, and is empty for a continuous one.
     """
 
+    whitening: Tensor
+
     def __init__(
         self, space: DesignSpace, q: int, num_outcomes: int, levels: list[list[float]]
     ) -> None:
@@ -35,6 +37,7 @@ class MixtureCritic(Critic):
         self.sizes = [1, size, size, size * size, *(len(values) for values in levels if values)]
         self.output = nn.Linear(2 * WIDTH, _NUM_COMPONENTS * sum(self.sizes))
         self.reference = nn.Parameter(0.3 * torch.randn(1, _NUM_COMPONENTS, sum(self.sizes)))
+        self.register_buffer("whitening", torch.eye(size))
         self.prior: Prior | None = None
         self.targets: Targets | None = None
         with torch.no_grad():
@@ -54,6 +57,10 @@ class MixtureCritic(Critic):
         ]
         critic = cls(space, y.shape[1], y.shape[2], levels)
         critic.warp.load_state_dict(source.warp.state_dict())
+        if critic.continuous:
+            warped = source.warp(source.reference_draws)[:, critic.continuous]
+            variances, axes = torch.linalg.eigh(torch.atleast_2d(warped.T.cov()))
+            critic.whitening.copy_(axes * variances.clamp_min(1e-6).rsqrt() @ axes.T)
         critic.encoder.standardize(y)
         return critic.bound_to(prior, targets)
 
@@ -113,10 +120,11 @@ class MixtureCritic(Critic):
             logits.log_softmax(1)
             + log_rates.sum(2, keepdim=True)
             - size / 2 * math.log(2 * math.pi)
+            + torch.logdet(self.whitening)
         )
         columns = []
         num_outcomes = max(len(outputs), len(warped))
-        for block in warped[..., self.continuous].split(
+        for block in (warped[..., self.continuous] @ self.whitening).split(
             max(1, 100_000 // (num_outcomes * max(size, 1))), 1
         ):
             residuals = root @ (block.mT[:, None] - means[..., None])

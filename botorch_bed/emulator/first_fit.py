@@ -49,7 +49,7 @@ def first_fit(
     can_fail = runner.simulator.on_failure == "missing"
     emulator = Emulator.untrained(space, data, second.y, can_fail=can_fail, seed=seed)
     emulator.run_length = rows_per_run
-    emulator.learn(data, num_steps=num_steps, rate=1e-2, seed=seed)
+    emulator.learn(data, num_steps=num_steps, seed=seed)
     return emulator
 
 

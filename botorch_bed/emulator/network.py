@@ -86,7 +86,9 @@ class Emulator(Critic):
         emulator.explored, emulator.run_length = settings["explored"], settings["run_length"]
         return emulator
 
-    def learn(self, data: Measurements, *, num_steps: int, rate: float, seed: int) -> None:
+    def learn(
+        self, data: Measurements, *, num_steps: int, seed: int, rate: float | None = None
+    ) -> None:
         """Add `data` to the measurements held, and fit to them all by maximum likelihood."""
         known = data if self.measurements is None else Measurements.join(self.measurements, data)
         self.measurements = known
@@ -103,7 +105,8 @@ class Emulator(Critic):
             len(rows),
             num_steps=num_steps,
             batch_size=512 if len(rows) < 300_000 else 1024,
-            rate=rate,
+            # Few measurements call for bold steps, to find the structure; many, for precise ones.
+            rate=rate or min(0.016, 0.016 * (len(rows) / 20_000) ** -0.25),
             seed=seed,
         )
 

@@ -1,6 +1,6 @@
 """Posteriors from a critic of whole runs, refined where its training had little to go on."""
 
-from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,15 +10,14 @@ from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.inference.diagnostics import is_unusual, posterior_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
-from botorch_bed.inference.smc import temper
+from botorch_bed.inference.smc import Particles, move, temper
 from botorch_bed.mi_bounds import InfoNCE
-from botorch_bed.priors import Prior
-from botorch_bed.seeding import split_seed
+from botorch_bed.priors import DrawsPrior, Prior
+from botorch_bed.seeding import generator, split_seed
 from botorch_bed.simulators import Runner
 
 _FIT_RUNS, _REFINE_RUNS, _CHECK_RUNS = 30_000, 12_000, 500
 _TOLERANCE = 0.3
-_WIDENING_POWER = 0.2
 _MOST_REFINEMENTS = 3
 # The contrastive term makes the score a true ratio even where the prior has no known density.
 _RECIPE = CriticRecipe(bound=InfoNCE())
@@ -34,28 +33,26 @@ def infer_by_critic(
     seed: int,
 ) -> tuple[Posterior, Critic]:
     """Condition on one run. Also returns the critic that holds for any outcome of this design."""
+    fit = partial(_RECIPE.fit, runner, targets=None, design=design, skipped=skipped)
     if critic is None:
         count = min(_FIT_RUNS, runner.affordable(2 * _FIT_RUNS) * 2 // 3)
         recipe = CriticRecipe() if prior.normalized else _RECIPE
         critic = recipe.fit(runner, prior, None, design, count=count, seed=seed, skipped=skipped)
-    belief, evidence, trained_on = (
-        Posterior.of(prior, seed),
-        Evidence(critic, design, y.masked_fill(skipped, torch.nan)),
-        prior,
-    )
-    posterior = belief.updated(evidence, seed)
+    belief, evidence = Posterior.of(prior, seed), Evidence(critic, design, y)
+    posterior, trained_on = belief.updated(evidence, seed), prior
     for attempt in range(_MOST_REFINEMENTS if prior.has_density else 0):
         own_seed = split_seed(seed, "refine", attempt)
-        count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) - _CHECK_RUNS)
+        count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) - _CHECK_RUNS - 100)
         if count < 1000:
             break
-        if not is_unusual(posterior, trained_on) and (
+        if not is_unusual(posterior, trained_on, 0.9 if attempt else 0.99) and (
             attempt or _holds(runner, posterior, evidence, skipped, own_seed)
         ):
             break
-        posterior, evidence, trained_on = _refined(
-            runner, belief, replace(evidence, fence=None), skipped, count, own_seed
-        )
+        trained_on = DrawsPrior(posterior.widened(4 * count, own_seed), prior.names)
+        local = fit(prior=trained_on, count=count, seed=own_seed, num_steps=700)
+        fine = Evidence(local, design, y, holds_at=partial(_is_typical, trained_on))
+        posterior, evidence = _swapped(posterior, belief, evidence, fine, own_seed), fine
     return posterior, critic
 
 
@@ -67,21 +64,25 @@ def _holds(
     return posterior_error(evidence.critic, posterior, theta, y, evidence.design) < _TOLERANCE
 
 
-def _refined(
-    runner: Runner, belief: Posterior, rough: Evidence, skipped: Tensor, count: int, seed: int
-) -> tuple[Posterior, Evidence, Prior]:
-    """Train a new critic on a widened version of the rough posterior, and trust it only there."""
-    wide = belief.updated(rough, seed, power=_WIDENING_POWER)
-    critic = _RECIPE.fit(
-        runner, wide, None, rough.design, count=count, seed=seed, num_steps=1000, skipped=skipped
-    )
-    floor = rough(wide.reference_draws).quantile(0.005).item()
-    fine = Evidence(critic, rough.design, rough.y, fence=rough, floor=floor)
+def _is_typical(region: Prior, theta: Tensor) -> Tensor:
+    return region.distance(theta) < region.distance(region.reference_draws).quantile(0.998)
+
+
+def _swapped(
+    posterior: Posterior, belief: Posterior, rough: Evidence, fine: Evidence, seed: int
+) -> Posterior:
+    """`belief` with the fine evidence, reached from the posterior that the rough one gave."""
+    base = belief.base
     particles = temper(
-        wide.particles,
-        belief.base,
-        lambda theta: belief.log_likelihood(theta) + _WIDENING_POWER * rough(theta),
-        lambda theta: fine(theta) - _WIDENING_POWER * rough(theta),
+        posterior.particles,
+        base,
+        posterior.log_likelihood,
+        lambda theta: (fine(theta) - rough(theta)).nan_to_num(-torch.inf, -torch.inf, -torch.inf),
         seed,
     )
-    return Posterior(belief.base, (*belief.evidence, fine), particles), fine, wide
+    # Those stages cannot leave the region in which the rough evidence holds, but these moves can.
+    rng = generator(seed, "swap")
+    theta = particles.theta[particles.resample(len(particles.theta), rng)]
+    for _ in range(2):
+        theta, _ = move(theta, base, belief.log_likelihood, fine, 1.0, rng)
+    return Posterior(base, (*belief.evidence, fine), Particles.equal(theta))

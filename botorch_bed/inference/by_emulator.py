@@ -14,7 +14,7 @@ from botorch_bed.inference.diagnostics import posterior_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
 from botorch_bed.priors import Prior
-from botorch_bed.seeding import generator, split_seed
+from botorch_bed.seeding import split_seed
 from botorch_bed.simulators import Runner
 from botorch_bed.space import DesignSpace
 
@@ -114,14 +114,7 @@ def _refined(
     seed: int,
 ) -> Emulator:
     """A copy trained further around the posterior, and on enough else not to forget the rest."""
-    base, theta = posterior.base, posterior.sample(count, split_seed(seed, "near"))
-    if base.has_density:
-        warped = base.warp(theta)
-        other = warped[torch.randperm(count, generator=generator(seed, "spread"))]
-        wider = torch.where(
-            base.discrete, theta, base.warp.inverse(warped + 1.5 * (other - warped.mean(0)))
-        )
-        theta = torch.where(base.log_prob(wider).isfinite()[:, None], wider, theta)
+    base, theta = posterior.base, posterior.widened(count, seed)
     if emulator.measurements is None:
         theta[::4] = base.sample(len(theta[::4]), split_seed(seed, "far"))
     data = Measurements.simulate(

@@ -28,14 +28,10 @@ def find_outlier(y: Tensor, simulated: Tensor) -> str | None:
     )
 
 
-def is_unusual(posterior: Prior, prior: Prior) -> bool:
-    """Whether the posterior lies where only a hundredth of the prior's draws do."""
-    warped = prior.warp(prior.reference_draws)
-    precision = torch.linalg.pinv(torch.atleast_2d(warped.T.cov()))
-    centre = prior.warp(posterior.reference_draws).mean(0, keepdim=True)
-    offsets = torch.cat([centre, warped]) - warped.mean(0)
-    distances = ((offsets @ precision) * offsets).sum(1)
-    return bool(distances[0] > distances[1:].quantile(0.99))
+def is_unusual(posterior: Prior, prior: Prior, share: float) -> bool:
+    """Whether the posterior lies further out than `share` of the prior's draws."""
+    centre = posterior.reference_draws.median(0, keepdim=True).values
+    return bool(prior.distance(centre) > prior.distance(prior.reference_draws).quantile(share))
 
 
 @torch.no_grad()

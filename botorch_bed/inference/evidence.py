@@ -1,5 +1,6 @@
 """Observed outcomes, with whatever scores thetas against them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,22 +13,21 @@ from botorch_bed.critics import CriticFunction
 class Evidence:
     """`q x m` outcomes of a design. `by_row` says that its rows are independent given theta.
 
-    A critic trained on part of the prior holds only there: where `fence` scores at least `floor`.
+    A critic trained on part of the prior counts only at thetas that `holds_at` accepts.
     """
 
     critic: CriticFunction
     design: Tensor
     y: Tensor
     by_row: bool = False
-    fence: "Evidence | None" = None
-    floor: float = 0.0
+    holds_at: Callable[[Tensor], Tensor] | None = None
 
     @torch.no_grad()
     def __call__(self, theta: Tensor) -> Tensor:
         """The log-likelihood of `n x p` thetas, up to a constant."""
         scores = self.critic(theta[None], self.y[None], self.design)[0].double()
-        if self.fence is not None:
-            scores = scores.masked_fill(self.fence(theta) < self.floor, -torch.inf)
+        if self.holds_at is not None:
+            scores = scores.masked_fill(~self.holds_at(theta), -torch.inf)
         return scores.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
 

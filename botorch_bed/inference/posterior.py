@@ -41,13 +41,20 @@ class Posterior(Prior):
         count = NUM_PARTICLES * (1 if belief.has_density else 16)
         return cls(belief, (), Particles.equal(belief.sample(count, split_seed(seed, "particles"))))
 
-    def updated(self, new: Evidence, seed: int, *, power: float = 1.0) -> Self:
-        """The belief after `new` too. With `power` below 1, a wider one to draw from."""
-        particles = temper(
-            self.particles, self.base, self.log_likelihood, lambda theta: power * new(theta), seed
-        )
-        evidence = with_evidence(self.evidence, new)
-        return type(self)(self.base, evidence, particles)
+    def updated(self, new: Evidence, seed: int) -> Self:
+        """The belief after `new` too."""
+        particles = temper(self.particles, self.base, self.log_likelihood, new, seed)
+        return type(self)(self.base, with_evidence(self.evidence, new), particles)
+
+    def widened(self, count: int, seed: int) -> Tensor:
+        """Draws about twice as spread out, within the base's support: where to train further."""
+        theta, base = self.sample(count, split_seed(seed, "centres")), self.base
+        if not base.has_density:
+            return theta
+        warped, other = base.warp(theta), base.warp(self.sample(count, split_seed(seed, "offsets")))
+        wider = base.warp.inverse(warped + 1.8 * (other - warped.mean(0)))
+        wider = torch.where(base.discrete, theta, wider)
+        return torch.where(base.log_prob(wider).isfinite()[:, None], wider, theta)
 
     def log_likelihood(self, theta: Tensor) -> Tensor:
         return sum(

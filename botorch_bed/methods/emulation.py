@@ -23,7 +23,9 @@ from botorch_bed.space import DesignSpace
 
 _DEFAULT_SIMULATIONS = 17_000
 _ROUND_SHARES = (0.35, 0.25, 0.25)
-_FOCUS_RADII = (0.0, 0.02, 0.05, 0.1, 0.5)
+_FOCUS_RADII = (0.01, 0.03, 0.06, 0.12, 0.25)
+_PREVIEW_SHARE, _PREVIEW_MEASUREMENTS = 0.04, 20_000
+_PREVIEW = DesignOnEmulator(num_draws=256, num_anchors=64, num_candidates=100, num_polish_steps=10)
 _GUIDED_STEPS = 24
 _GUIDED_RUNS = 128
 
@@ -53,6 +55,8 @@ class EmulatorDesign:
         can_afford_guide = count >= 10_000
         spare = _GUIDED_STEPS * _GUIDED_RUNS + 1500 if can_afford_guide else 0
         design, emulator = self.explore(task, count - spare // 2)
+        if task.budget(count) > 500:
+            is_independent(task, design)
         if can_afford_guide and _falls_short(task, emulator, design):
             design = self.guide(task, emulator, design)
         return Found(self.settle(task, emulator, design, count), "emulator", emulator)
@@ -66,7 +70,7 @@ class EmulatorDesign:
         for index, share in enumerate(_ROUND_SHARES[:num_rounds]):
             seed = split_seed(task.seed, "round", index)
             if emulator is None or blocks is None:
-                emulator = self.first_fit(task, int(share * count), share)
+                emulator = self._explore_evenly(task, count, share)
             else:
                 rows = near(space, blocks.design(), _FOCUS_RADII)
                 self._learn(task, emulator, rows, int(share * count), share, seed)
@@ -75,6 +79,18 @@ class EmulatorDesign:
             task.report(blocks.design(), self._criterion_value(task, emulator, blocks))
         assert emulator is not None and blocks is not None
         return blocks.design(), emulator
+
+    def _explore_evenly(self, task: Task, count: int, share: float) -> Emulator:
+        """Where a little of the data is enough to begin, a rough design is reported early."""
+        if count * task.q * _PREVIEW_SHARE < _PREVIEW_MEASUREMENTS or count < 5000:
+            return self.first_fit(task, int(share * count), share)
+        emulator = self.first_fit(task, int(_PREVIEW_SHARE * count), 1.5 * _PREVIEW_SHARE)
+        model, seed = task.model, split_seed(task.seed, "preview")
+        blocks = _PREVIEW(emulator, model.prior, model.targets, task.space, task.q, seed)
+        task.report(blocks.design(), self._criterion_value(task, emulator, blocks))
+        share -= _PREVIEW_SHARE
+        self._learn(task, emulator, anywhere(task.space), int(share * count), share, seed)
+        return emulator
 
     def first_fit(self, task: Task, count: int, share: float) -> Emulator:
         """An emulator of the whole space, given `share` of the training."""
@@ -152,7 +168,7 @@ class EmulatorDesign:
             keep=keep,
             seed=seed,
         )
-        emulator.learn(data, num_steps=int(share * self.num_training_steps), rate=4e-3, seed=seed)
+        emulator.learn(data, num_steps=int(share * self.num_training_steps), seed=seed)
 
     def _criterion_value(self, task: Task, emulator: Emulator, blocks: Blocks) -> Estimate:
         criterion = self.designer.criterion(

@@ -78,9 +78,10 @@ def _sweep(
 
     value, num_fixed, rng = value_of(chosen), len(space.fixed), generator(seed)
     constrained = space.couples_rows or not space.allows_repeats
-    for _ in range(_MOST_SWEEPS if len(chosen) > num_fixed + 1 else 1):
+    num_free = len(chosen) - num_fixed
+    for _ in range(1 if num_free == 1 else max(2, min(_MOST_SWEEPS, 100 // num_free))):
         before, settled = value, set()
-        for block in (torch.randperm(len(chosen) - num_fixed, generator=rng) + num_fixed).tolist():
+        for block in (torch.randperm(num_free, generator=rng) + num_fixed).tolist():
             if (row := int(chosen[block])) in settled:
                 continue
             counts = counts_of(chosen)

@@ -59,6 +59,12 @@ class Prior(ABC):
         """Which parameters take separate values, and so cannot be moved by a small step."""
         return discrete_columns(self.reference_draws)
 
+    def distance(self, theta: Tensor) -> Tensor:
+        """Squared Mahalanobis distance of `n x p` rows from the middle, in warped coordinates."""
+        warped = self.warp(self.reference_draws)
+        offsets = self.warp(theta) - warped.mean(0)
+        return ((offsets @ torch.linalg.pinv(torch.atleast_2d(warped.T.cov()))) * offsets).sum(1)
+
     def warped_log_prob(self, warped: Tensor) -> Tensor:
         """Log density in the coordinates of `warp`, for a prior without discrete parameters."""
         theta = self.warp.inverse(warped)

@@ -44,8 +44,15 @@ def rows_are_independent(
     """Test at a size that suits the budget, and refuse a model whose promise proves false."""
     if promised:
         design, spare_rows = design[:_MOST_PROMISED_ROWS], spare_rows[:_MOST_PROMISED_ROWS]
-    most = 1200 if promised else 4000
-    count = max(100, min(most, runner.affordable(100 * most) // 20, 2_000_000 // len(design)))
+    most = 500 if promised else 4000
+    count = max(
+        100,
+        min(
+            most,
+            runner.affordable(100 * most) // (30 if promised else 20),
+            2_000_000 // len(design),
+        ),
+    )
     coupling = find_coupling(runner, prior, design, spare_rows, count, split_seed(seed, "coupling"))
     if coupling is not None and promised:
         raise SimulatorError(
