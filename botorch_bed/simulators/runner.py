@@ -49,7 +49,7 @@ class Runner:
         n_jobs: int = 1,
         cache: str | Path | None = None,
     ) -> None:
-        if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        if not isinstance(n_jobs, int | Integral) or n_jobs == 0:
             raise InputError(f"Expected n_jobs to be 1, 2, ... or -1 for all, but got {n_jobs!r}.")
         if isinstance(max_simulations, float) and max_simulations.is_integer():
             max_simulations = int(max_simulations)
