@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from botorch_bed.critics.encoder import Outcomes
 from botorch_bed.estimators.base import Runs, TermEstimator, Terms, join
 from botorch_bed.estimators.evidence import draw_around, importance_terms
 from botorch_bed.evaluation.gaussian_fit import Gaussians
@@ -13,6 +12,7 @@ from botorch_bed.learning import fit_network
 from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import seeded, split_seed
 from botorch_bed.simulators import Runner
+from botorch_bed.warp import Warp
 
 _WIDTH = 64
 _MOST_TRAINING_VALUES = 4_000_000
@@ -67,17 +67,18 @@ class _Proposal:
     """A normal over warped theta: the best linear fit to y, corrected by a network."""
 
     def __init__(self, y: Tensor, warped: Tensor) -> None:
-        self.dim, self.outcomes = warped.shape[1], Outcomes(*y.shape[1:])
-        self.outcomes.standardize(y)
+        pooled = y.flatten(0, 1)
+        self.dim = warped.shape[1]
+        self.warp = Warp.fit(pooled[:: len(pooled) // 4096 * 2 + 1], curved_by=0.3)
         features = self._features(y)
         # The leading components of y tell the network what a linear fit cannot use.
-        self.centre = features.mean(0)
+        self.centre, self.mean = features.mean(0), warped.mean(0)
         left, sizes, right = torch.svd_lowrank(
             features - self.centre, min(*features.shape, len(y) // 8, 128)
         )
         self.whiten = right / (sizes / len(y) ** 0.5).clamp_min(1e-6)
         self.slopes = left.T @ warped * (sizes > 1e-6)[:, None] / len(y) ** 0.5
-        residuals = warped - (features - self.centre) @ self.whiten @ self.slopes
+        residuals = warped - self.mean - (features - self.centre) @ self.whiten @ self.slopes
         covariance = residuals.T @ residuals / len(y) + 1e-12 * torch.eye(self.dim)
         self.root = torch.linalg.cholesky(covariance)
         last = nn.Linear(_WIDTH, self.dim * (self.dim + 1))
@@ -88,7 +89,7 @@ class _Proposal:
 
     def summarize(self, y: Tensor) -> Tensor:
         components = (self._features(y) - self.centre) @ self.whiten
-        return torch.cat([components @ self.slopes, components[:, :16]], 1)
+        return torch.cat([self.mean + components @ self.slopes, components[:, :16]], 1)
 
     def fits(self, y: Tensor) -> Gaussians:
         return self._normals(self.summarize(y))
@@ -99,7 +100,7 @@ class _Proposal:
         return -standard.square().sum((1, 2)) / 2 - root.diagonal(dim1=1, dim2=2).log().sum(1)
 
     def _features(self, y: Tensor) -> Tensor:
-        return self.outcomes(y).chunk(3, 2)[1].flatten(1).double()
+        return self.warp(y).flatten(1)
 
     def _normals(self, summaries: Tensor) -> Gaussians:
         inputs = summaries.to(next(self.network.parameters()))

@@ -55,7 +55,8 @@ def fit_gaussians(
         precisions, axes = torch.linalg.eigh(-(triangle + triangle.mT))
         # A flat or convex direction widens the next fit, but not without limit.
         root = axes / precisions.abs().clamp(0.25, 1e4).sqrt()[:, None]
-        move = slope[:, None] @ root @ root.mT
+        # The step takes the whole curvature, or it would overshoot a very narrow posterior.
+        move = slope[:, None] @ (axes / precisions.abs().clamp_min(0.25)[:, None]) @ axes.mT
         move = move * (_LONGEST_MOVE / move.norm(dim=2, keepdim=True)).clamp_max(1.0)
         current = Gaussians(current.points(move)[:, 0], current.root @ root)
     return current

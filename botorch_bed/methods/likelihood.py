@@ -10,13 +10,19 @@ from botorch_bed.errors import InputError
 from botorch_bed.estimate import Estimate
 from botorch_bed.gradients import GuidedES, ProbingAscent, UnitAscent
 from botorch_bed.methods.emulation import EmulatorDesign, is_independent, sorted_design
-from botorch_bed.methods.likelihood_objective import PILOT_SIMULATIONS, LikelihoodObjective
+from botorch_bed.methods.likelihood_objective import (
+    PILOT_SIMULATIONS,
+    LikelihoodObjective,
+    route_for,
+)
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.seeding import split_seed
 
 _EMULATOR_SIMULATIONS = 20_000
 _NEAR_RATE, _FAR_RATE = 0.008, 0.05
 _FEWEST_STEPS, _FEWEST_TERMS = 8, 16
+_MOST_TERMS = {"pathwise": 192, "score function": 1024, None: 256}  # in a gradient, or a probe
+_MOST_JUDGED = 12_000
 _JUDGING_SHARE = 0.3
 _CHECK_TIME_EVERY = 10
 
@@ -35,7 +41,7 @@ class LikelihoodDesign:
 
     num_steps: int = 60
     num_restarts: int = 3
-    max_work: float = 3e8
+    max_work: float = 2.5e8
     emulator: EmulatorDesign = EmulatorDesign(num_training_steps=3600)
     strategy: GuidedES = GuidedES(radius=0.02)
 
@@ -45,14 +51,16 @@ class LikelihoodDesign:
                 'method="likelihood" needs a model with a likelihood. Pass log_likelihood=, or use '
                 'method="auto".'
             )
-        by_row = is_independent(task)
+        by_row, route = is_independent(task), route_for(task)
+        # A pathwise gradient does the emulator's last round better than the emulator would.
+        num_rounds = 1 if not by_row else 2 if route == "pathwise" else 3
         count = min(_EMULATOR_SIMULATIONS, int((1.0 if by_row else 0.3) * task.budget(10**6)))
-        design, _ = self.emulator.explore(task, count, num_rounds=2 if by_row else 1)
+        design, _ = self.emulator.explore(task, count, num_rounds)
         design = sorted_design(task.space, design)
         if task.budget(10**6) < PILOT_SIMULATIONS + 2 * _FEWEST_STEPS * _FEWEST_TERMS:
             return Found(design, "likelihood")
         by_row = by_row and (task.model.independent or task.q == 1 or _still_by_row(task, design))
-        objective = LikelihoodObjective.suited_to(task, design)
+        objective = LikelihoodObjective.suited_to(task, design, route)
         total = self.max_work / objective.work
         if objective.simulates:
             total = min(total, task.budget(500_000 if task.model.simulator.vectorized else 30_000))
@@ -78,13 +86,12 @@ class LikelihoodDesign:
         """Climb on `total` terms. With `tie`, copies of a row move as one, which is less noisy."""
         task, space = objective.task, objective.task.space
         rows, which = _distinct(task, start) if tie else (start, torch.arange(len(start)))
-        movable = space.bounds[0] < space.bounds[1]
-        by_gradient = objective.route is not None and bool(space.continuous[movable].all())
-        per_step, most = (1, 1024) if by_gradient else (2 * self.strategy.num_pairs, 256)
+        by_gradient = objective.route is not None
+        per_step = 1 if by_gradient else 2 * self.strategy.num_pairs
         num_steps = min(self.num_steps, int(total / (per_step * _FEWEST_TERMS)))
-        if num_steps < _FEWEST_STEPS or not movable.any():
+        if num_steps < _FEWEST_STEPS or torch.equal(*space.bounds):
             return start
-        count = min(most, int(total / (per_step * num_steps)))
+        count = min(_MOST_TERMS[objective.route], int(total / (per_step * num_steps)))
         seed = split_seed(task.seed, "ascent", task.runner.num_simulations, len(task.history))
         climb = _Climb(objective, which, count)
         ascent: UnitAscent | ProbingAscent = UnitAscent(space, rows, rate)
@@ -144,7 +151,7 @@ def _distinct(task: Task, design: Tensor) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def _best_of(objective: LikelihoodObjective, designs: list[Tensor], total: float) -> Tensor:
     """The first design, unless another beats it on fresh random numbers that they all share."""
-    task, count = objective.task, min(8192, int(total / len(designs)))
+    task, count = objective.task, int(min(_MOST_JUDGED, total) / len(designs))
     if count < _FEWEST_TERMS or all(torch.equal(design, designs[0]) for design in designs):
         return designs[0]
     seed = split_seed(task.seed, "judging", len(task.history))

@@ -15,9 +15,9 @@ from botorch_bed.evaluation.contrast import can_fit_locally
 from botorch_bed.methods.task import Task
 from botorch_bed.seeding import split_seed
 
-PILOT_SIMULATIONS = 400
+PILOT_SIMULATIONS = 256
 _MOST_ENUMERATED = 512
-_PCE_MARGIN = 3.0  # nats below its ceiling, from where PCE flattens the differences between designs
+_PCE_MARGIN = 2.5  # nats below its ceiling, from where PCE flattens the differences between designs
 _NUM_PROPOSED = 32
 
 
@@ -31,23 +31,23 @@ class LikelihoodObjective:
     outcomes: Tensor | None = None
 
     @classmethod
-    def suited_to(cls, task: Task, design: Tensor) -> Self:
-        """Choose from at most `PILOT_SIMULATIONS`, at a good design and a random one."""
+    def suited_to(cls, task: Task, design: Tensor, route: Route | None) -> Self:
+        """Choose by `PILOT_SIMULATIONS`, at a good design and a random one."""
         model, space, runner = task.model, task.space, task.runner
         seed = split_seed(task.seed, "objective")
-        other, (low, high) = space.sample(task.q, seed), space.bounds
-        runs, more = (Runs.simulate(model, rows, runner, 128, seed) for rows in (design, other))
-        route = find_route(model, other, runner, seed, space.continuous & (low < high))
+        other, size = space.sample(task.q, seed), PILOT_SIMULATIONS // 2
+        runs, more = (Runs.simulate(model, rows, runner, size, seed) for rows in (design, other))
         count = 1024 if likelihood_of(model).work(task.q, shared=True) < 4 else 256
         objective = cls(task, PCE(num_contrastive=count), route)
         if (outcomes := _few_outcomes(task, runs, more)) is not None:
             return replace(objective, outcomes=outcomes)
         few = Runs(runs.theta[:32], runs.y[:32], design)
         value = objective.estimator.judge(model.replace(targets=None), few, seed).values.mean()
-        if value > math.log(count) - _PCE_MARGIN and can_fit_locally(model.prior):
+        needed = math.exp(value + _PCE_MARGIN)
+        if needed > count and can_fit_locally(model.prior):
             estimator = ACE(num_contrastive=count // 2, num_proposed=_NUM_PROPOSED)
             return replace(objective, estimator=estimator)
-        return objective
+        return replace(objective, estimator=PCE(num_contrastive=int(min(count, max(64, needed)))))
 
     @property
     def simulates(self) -> bool:
@@ -76,6 +76,15 @@ class LikelihoodObjective:
         if design.requires_grad and self.route is not None:
             return differentiable_terms(estimator, self.route, model, design, runner, seed)
         return estimator.terms(model, design, runner, seed).values
+
+
+def route_for(task: Task) -> Route | None:
+    """The gradient that can move every variable of the space, if there is one."""
+    space, seed = task.space, split_seed(task.seed, "route")
+    movable = space.bounds[0] < space.bounds[1]
+    if not space.continuous[movable].all():
+        return None
+    return find_route(task.model, space.sample(task.q, seed), task.runner, seed, movable)
 
 
 def _few_outcomes(task: Task, *pilots: Runs) -> Tensor | None:
