@@ -93,6 +93,7 @@ def _account(plan: Tensor, run: Run, variables: tuple[str, ...]) -> str:
     edited = (run.design[: len(plan)] != plan).any(1).nonzero().flatten().tolist()
     counts = {
         "not taken": int((~taken).sum()),
+        "partly taken": int((taken & run.skipped.any(1)).sum()),
         "edited": len(edited),
         "added": len(run.design) - len(plan),
     }

@@ -41,8 +41,9 @@ def plot_posterior(posterior: Posterior, truth: ArrayLike | None = None) -> Plot
     for row in range(len(names) if paired else 0):
         for column in range(row):
             axes, pair = figure.panel(size, size, row * size + column), [column, row]
-            axes.scatter(*before[:_NUM_DOTS, pair].T, s=4, color=GREY, alpha=0.25, lw=0)
-            axes.scatter(*after[:_NUM_DOTS, pair].T, s=4, color=BLUE, alpha=0.35, lw=0)
+            for draws, color in ((before, GREY), (after, BLUE)):
+                x, y = draws[:_NUM_DOTS, pair].T
+                axes.scatter(x, y, s=4, color=color, alpha=0.3, lw=0)
             if true is not None:
                 axes.plot(*true[pair], "+", color=ORANGE, ms=12, mew=2)
             axes.set(xlabel=names[column], xlim=diagonal[column].get_xlim())
@@ -85,12 +86,12 @@ def _draw_marginal(axes: Axes, after: np.ndarray, before: np.ndarray) -> None:
     else:
         low, high = _view(after, before)
         edges, prior_edges = np.linspace(low, high, 61), np.linspace(low, high, 31)
-    for draws, bins, style in (
-        (before, prior_edges, {"color": GREY, "alpha": 0.4, "label": "prior"}),
-        (after, edges, {"color": BLUE, "alpha": 0.75, "label": "posterior"}),
+    for draws, bins, color, alpha, label in (
+        (before, prior_edges, GREY, 0.4, "prior"),
+        (after, edges, BLUE, 0.75, "posterior"),
     ):
         density = np.histogram(draws, bins)[0] / len(draws) / np.diff(bins)
-        axes.stairs(density, bins, fill=True, **style)
+        axes.stairs(density, bins, fill=True, color=color, alpha=alpha, label=label)
     axes.set(xlim=(edges[0], edges[-1]), yticks=[])
     axes.locator_params("x", nbins=4)
     axes.spines["left"].set_visible(False)

@@ -150,7 +150,7 @@ def _draw_map(
     axes.figure.colorbar(mesh, ax=axes, label=f"sd of {name} under the prior")
     places, counts = _clusters(space, design)
     label = "measurements" + ", with the number of repeats" * bool(counts.max() > 1)
-    axes.scatter(*places.T, s=55, color=ORANGE, edgecolor="white", label=label)
+    axes.scatter(places[:, 0], places[:, 1], s=55, color=ORANGE, edgecolor="white", label=label)
     for place, count in zip(places, counts, strict=True):
         if count > 1 and len(places) <= _MOST_LABELS:
             axes.annotate(count, place, xytext=(5, 5), textcoords="offset points", color=ORANGE)

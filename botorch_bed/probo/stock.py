@@ -26,7 +26,7 @@ from botorch_bed.space import DesignSpace
 
 Optimizer = Literal["auto", "l-bfgs-b", "guided-es"]
 _NUM_RESTARTS = 2
-_STEPS_A_VARIABLE = 10
+_STEPS_A_VARIABLE, _MOST_STEPS = 25, 200
 _PI_SMOOTHING = 0.02
 
 
@@ -140,7 +140,7 @@ def _optimize(
         num_restarts=min(_NUM_RESTARTS, num_candidates),
         raw_samples=num_candidates,
         gen_candidates=gen_candidates_scipy if smooth else gen_candidates_guided_es,
-        options={"maxiter": _STEPS_A_VARIABLE * space.dim},
+        options={"maxiter": min(_MOST_STEPS, _STEPS_A_VARIABLE * space.dim)},
         retry_on_optimization_warning=False,
     )
     return space.from_unit(unit.detach())
