@@ -35,9 +35,9 @@ class Setting:
 
 _ALL = ("random", "static", "greedy", "dad", "idad", "black-box")
 SETTINGS = {
-    "location-10": Setting(location, 10, 5000, 100_000, 2048, 256, ("normal", *_ALL)),
-    "location-30": Setting(location, 30, 2000, 500_000, 256, 100, ("normal", *_ALL[:4])),
-    "death-4": Setting(death, 4, 2000, 10_000, 20_000, 1500, (*_ALL[:4], "black-box")),
+    "location-10": Setting(location, 10, 5000, 100_000, 2048, 128, ("normal", *_ALL)),
+    "location-30": Setting(location, 30, 1000, 500_000, 128, 48, ("normal", *_ALL[:4])),
+    "death-4": Setting(death, 4, 1000, 2000, 20_000, 500, (*_ALL[:4], "black-box")),
 }
 _STATIC_SHARE = 0.4
 _COLUMNS = (
