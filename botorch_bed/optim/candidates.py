@@ -17,6 +17,8 @@ from botorch_bed.space import DesignSpace, LinearConstraint
 
 Constraints = list[tuple[Tensor, Tensor, float]] | None
 _NUM_STEPS = 200
+# Shares of the steps, and their sizes. Long steps can leave a narrow peak, so short ones follow.
+_PHASES = ((0.7, 1.0), (0.3, 0.06))
 
 
 def gen_candidates_guided_es(
@@ -102,24 +104,28 @@ def _ascend(
     def values(designs: Tensor) -> Tensor:
         return function(designs.to(space.device, space.dtype)).cpu()
 
-    ascent = ProbingAscent(space, start, strategy, rate=0.03, seed=seed)
-    visited, has_gradients = [start], True
-    for step in range(num_steps if ascent.search.size else 0):
-        if time.monotonic() > deadline:
-            break
-        ascent.anneal(1 - step / num_steps)
-        # An acquisition has no noise to outweigh, so probes can shrink all the way.
-        ascent.search.radius = strategy.radius * (1.02 - step / num_steps)
-        probes = ascent.ask()
-        guide = _gradient(function, space, ascent.design) if has_gradients else None
-        has_gradients = guide is not None
-        ascent.tell(
-            probes, torch.sub(*values(torch.cat([probes.plus, probes.minus])).chunk(2)), guide
+    best, has_gradients = start, True
+    for phase, (share, scale) in enumerate(_PHASES):
+        ascent = ProbingAscent(
+            space, best, strategy, rate=0.03 * scale, seed=split_seed(seed, phase)
         )
-        if step % 10 == 0:
-            visited.append(ascent.design)
-    designs = torch.stack([ascent.design, *visited])
-    return designs[values(designs).nan_to_num(-torch.inf).argmax()]
+        visited, length = [best], math.ceil(share * num_steps) if ascent.search.size else 0
+        for step in range(length):
+            if time.monotonic() > deadline:
+                break
+            ascent.anneal(1 - step / length)
+            ascent.search.radius *= scale**0.5
+            probes = ascent.ask()
+            guide = _gradient(function, space, ascent.design) if has_gradients else None
+            has_gradients = guide is not None
+            ascent.tell(
+                probes, torch.sub(*values(torch.cat([probes.plus, probes.minus])).chunk(2)), guide
+            )
+            if step % 5 == 0:
+                visited.append(ascent.design)
+        designs = torch.stack([ascent.design, *visited])
+        best = designs[values(designs).nan_to_num(-torch.inf).argmax()]
+    return best
 
 
 def _gradient(function: AcquisitionFunction, space: DesignSpace, design: Tensor) -> Tensor | None:
