@@ -219,7 +219,7 @@ class DesignClient(Client):
         node = _design_node(loaded._maybe_generation_strategy)
         restore_model(loaded, model, method=method)
         client = cls.__new__(cls)
-        vars(client).update(vars(loaded), node=node)
+        client.__dict__ = {**vars(loaded), "node": node}
         return client
 
 
