@@ -17,6 +17,7 @@ from botorch_bed.space import DesignSpace
 
 _MOST_TRAINING_VALUES = 4_000_000
 _NUM_SHUFFLES = 4
+_FEWEST_CLOSE_PAIRS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,13 @@ class LFIRE(TermEstimator):
             for runs, _ in self.batches(model, design, runner, seed)
         ]
         # Odds can be learned only where some of the shuffled pairs fall.
-        return Terms(torch.cat(values).double(), math.log(count))
+        terms = torch.cat(values).double()
+        note = (
+            "Few shuffled pairs look like true ones, so the classifier has probably learned odds "
+            "that are too low. The default estimator suits a large EIG better."
+        )
+        is_sparse = count * (-terms.mean()).exp() < _FEWEST_CLOSE_PAIRS
+        return Terms(terms, math.log(count), note if is_sparse else "")
 
     def _train(self, model: SimulatorModel, runs: Runs, seed: int) -> Critic:
         theta, y, design = runs

@@ -1,6 +1,5 @@
 """The variational marginal bound (Foster et al. 2019; Rainforth et al. 2024, Eq. 12)."""
 
-import math
 import warnings
 from dataclasses import dataclass
 
@@ -86,9 +85,8 @@ def _against_lower_bound(upper: Tensor, lower: Tensor) -> Terms:
             f"Marginal came out {-gap.value:.2f} nats below a lower bound, so the likelihood is "
             'not a normalised density of y. Keep its constants, or use "nmc", which needs none.'
         )
-    lower_is_tight = lower.mean() < math.log(_NUM_CONTRASTIVE) - 1
     note = (
-        f"This upper bound is loose: a lower bound is {gap.value:.1f} nats below it. Either "
-        "log_likelihood lacks its constants, or the outcomes are far from a mixture of normals."
+        f"This upper bound may be loose: PCE is {gap.value:.1f} nats below it. It is if "
+        "log_likelihood lacks its constants, or if the outcomes are far from a mixture of normals."
     )
-    return Terms(upper, note=note if lower_is_tight and gap.value > _LOOSE else "")
+    return Terms(upper, note=note if gap.value > _LOOSE else "")

@@ -29,7 +29,7 @@ from botorch_bed.seeding import seeded
 
 app = typer.Typer(add_completion=False, help=__doc__)
 Result = TypeVar("Result")
-_PYRO_VALUES_AT_ONCE = 50_000_000
+_PYRO_VALUES_AT_ONCE = 20_000_000
 _PK_MEDIANS = torch.tensor([20.0, 1.0, 0.1])
 
 
@@ -89,12 +89,12 @@ def accuracy(seed: int = 0) -> None:
 
 
 @app.command()
-def against_pyro(num_repeats: int = 8, num_samples: int = 1000) -> None:
+def against_pyro(num_repeats: int = 5) -> None:
     """Root mean square error and CPU time on pk. Our times include the pilot checks."""
     model = pk(black_box=False).model
     estimate_eig(model, pk_design(10), estimator=ImportanceNMC(num_samples=16))
-    _row("q", "estimator", "mean error", "RMSE", "CPU s")
-    for q, num_inner in ((10, 2000), (100, 10_000)):
+    _row("q", "N", "estimator", "mean error", "RMSE", "CPU s")
+    for q, num_samples, num_inner in ((10, 1000, 2000), (10, 2000, 10_000), (100, 400, 10_000)):
         design, runs = pk_design(q), {}
         runs[f"Pyro NMC, M={num_inner:,}"] = partial(pyro_nmc, design, num_samples, num_inner)
         ours = NMC(num_samples=num_samples, num_contrastive=num_inner)
@@ -107,7 +107,14 @@ def against_pyro(num_repeats: int = 8, num_samples: int = 1000) -> None:
             values, seconds = _timed(partial(list, map(run, range(num_repeats))))
             errors = torch.tensor(values) - truth
             rmse = errors.square().mean().sqrt()
-            _row(q, label, f"{errors.mean():+.3f}", f"{rmse:.3f}", f"{seconds / num_repeats:.2f}")
+            _row(
+                q,
+                num_samples,
+                label,
+                f"{errors.mean():+.3f}",
+                f"{rmse:.3f}",
+                f"{seconds / num_repeats:.2f}",
+            )
 
 
 @app.command()
