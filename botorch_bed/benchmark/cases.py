@@ -65,7 +65,7 @@ class Run:
 
 
 def model_for(problem_name: str, method: Method, independent: bool) -> SimulatorModel:
-    """The problem with its likelihood hidden, and its gradients too unless the method is pathwise."""
+    """The problem without its likelihood, and without gradients unless the method is pathwise."""
     black_box = not isinstance(method, MineSGD)
     problem = PROBLEMS[problem_name](independent=independent, black_box=black_box)
     return problem.model.replace(likelihood=None)

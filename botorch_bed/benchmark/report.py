@@ -78,6 +78,9 @@ class Report:
                     axes.plot(own.groupby("q")[score].median(), color=colour)
             _mark_references(axes, str(problem), score, across)
             axes.set(title=problem, xlabel=label, xscale="log")
+            if across == "q":
+                axes.set_xticks(runs["q"].unique(), runs["q"].unique())
+                axes.minorticks_off()
         all_axes[0].set_ylabel("Gain: 0 random, 1 best" if score == "gain" else "True EIG, nats")
         figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, frameon=False)
         return figure

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from botorch_bed.benchmark.cases import model_for
@@ -42,6 +43,8 @@ def timed_search(
     The checkpoints are in CPU seconds. Only the baselines honour `cpu_seconds`.
     """
     model, space = model_for(problem_name, method, True), PROBLEMS[problem_name]().space
+    # The first Adam of a process spends over a second on imports, which no method should pay for.
+    torch.optim.Adam([torch.zeros(1)])
     runner = Runner(model.simulator, q, max_simulations=max_simulations)
     task = _CpuTask(model, space, q, runner, seed, held_out_size(q, max_simulations), cpu_seconds)
     found = search(task, method, type(method).__name__)

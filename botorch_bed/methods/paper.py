@@ -27,7 +27,8 @@ class PaperSAGABED:
 
     The defaults are those of its linear problem. `hidden=None` means one layer of 100 at q=1, one
     of 150 below q=50 and five of 50 from there on. `design_rate` is in the design's own units.
-    Epochs shrink if fewer than 100 would fit `max_simulations`.
+    Epochs shrink if fewer than 100 would fit `max_simulations`. The radius is small because
+    this critic does not see the design, and so takes the probes for noise.
 
     It departs from the paper in three ways, all in its favour: the critic ascends Jensen-Shannon,
     because ascending SMILE diverges; its inputs are standardized; and the probes are the epoch's
@@ -38,7 +39,7 @@ class PaperSAGABED:
     critic_rate: float = 1e-4
     design_rate: float = 1e-2
     bound: Bound = SMILE(tau=5.0)
-    strategy: GuidedES = SelfGuidedES()
+    strategy: GuidedES = SelfGuidedES(radius=0.003)
     simulations_per_epoch: int = 10_000
 
     def __post_init__(self) -> None:
