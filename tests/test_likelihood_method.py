@@ -1,4 +1,6 @@
-"""The search itself. The emulator is kept too weak to find these designs alone."""
+"""The search with a likelihood, mostly from a given start."""
+
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -12,11 +14,11 @@ from botorch_bed.methods import EmulatorDesign, LikelihoodDesign
 BOUNDS = [[-2.0], [2.0]]
 
 
+@dataclass(frozen=True)
 class GivenStart(EmulatorDesign):
     """Stands in for the emulator, so that only the likelihood can improve the design."""
 
-    def __init__(self, start):
-        object.__setattr__(self, "start", torch.tensor(start, dtype=torch.float64)[:, None])
+    start: torch.Tensor | None = None
 
     def explore(self, task, count, num_rounds):
         task.report(self.start, bed.Estimate(0.0, 0.0, "point"))
@@ -24,7 +26,8 @@ class GivenStart(EmulatorDesign):
 
 
 def search(model, start, space=BOUNDS, max_work=1e7, **options):
-    method = LikelihoodDesign(num_steps=30, max_work=max_work, emulator=GivenStart(start))
+    given = GivenStart(start=torch.tensor(start, dtype=torch.float64)[:, None])
+    method = LikelihoodDesign(num_steps=30, max_work=max_work, emulator=given)
     return bed.optimize_design(
         model, space, len(start), method=method, seed=0, progress=False, **options
     )

@@ -1,6 +1,6 @@
 """Designing with the model's own likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from botorch_bed.errors import InputError
 from botorch_bed.estimate import Estimate
+from botorch_bed.estimators.gradient import Route
 from botorch_bed.gradients import GuidedES, ProbingAscent, UnitAscent
 from botorch_bed.methods.emulation import EmulatorDesign, is_independent, sorted_design
 from botorch_bed.methods.likelihood_objective import (
@@ -42,7 +43,7 @@ class LikelihoodDesign:
     num_steps: int = 60
     num_restarts: int = 3
     max_work: float = 2.5e8
-    emulator: EmulatorDesign = EmulatorDesign(num_training_steps=3600)
+    emulator: EmulatorDesign = EmulatorDesign()
     strategy: GuidedES = GuidedES(radius=0.02)
 
     def search(self, task: Task) -> Found:
@@ -52,11 +53,7 @@ class LikelihoodDesign:
                 'method="auto".'
             )
         by_row, route = is_independent(task), route_for(task)
-        # A pathwise gradient does the emulator's last round better than the emulator would.
-        num_rounds = 1 if not by_row else 2 if route == "pathwise" else 3
-        count = min(_EMULATOR_SIMULATIONS, int((1.0 if by_row else 0.3) * task.budget(10**6)))
-        design, _ = self.emulator.explore(task, count, num_rounds)
-        design = sorted_design(task.space, design)
+        design = self._start(task, by_row, route)
         if task.budget(10**6) < PILOT_SIMULATIONS + 2 * _FEWEST_STEPS * _FEWEST_TERMS:
             return Found(design, "likelihood")
         by_row = by_row and (task.model.independent or task.q == 1 or _still_by_row(task, design))
@@ -69,6 +66,15 @@ class LikelihoodDesign:
         moved = self._ascend(objective, design, (1 - _JUDGING_SHARE) * total, _NEAR_RATE, by_row)
         best = _best_of(objective, [design, moved], _JUDGING_SHARE * total)
         return Found(sorted_design(task.space, best) if by_row else best, "likelihood")
+
+    def _start(self, task: Task, by_row: bool, route: Route | None) -> Tensor:
+        count = min(_EMULATOR_SIMULATIONS, int((1.0 if by_row else 0.3) * task.budget(10**6)))
+        emulator, num_rounds = self.emulator, 3
+        # Fine placing is wasted where a pathwise gradient follows, or where rows are coupled.
+        if route == "pathwise" or not by_row:
+            steps, num_rounds = emulator.num_training_steps * 4 // 5, 2 if by_row else 1
+            emulator = replace(emulator, num_training_steps=steps)
+        return sorted_design(task.space, emulator.explore(task, count, num_rounds)[0])
 
     def _race(self, objective: LikelihoodObjective, design: Tensor, total: float) -> Tensor:
         space, q, seed = objective.task.space, objective.task.q, objective.task.seed
