@@ -104,7 +104,7 @@ def against_pyro(num_repeats: int = 5) -> None:
         )
         truth = true_eig("pk", design)
         for label, run in runs.items():
-            values, seconds = _timed(partial(list, map(run, range(num_repeats))))
+            values, seconds = _timed(partial(_repeat, run, num_repeats))
             errors = torch.tensor(values) - truth
             rmse = errors.square().mean().sqrt()
             _row(
@@ -141,6 +141,10 @@ def designs(seed: int = 0, black_box: bool = False) -> None:
         eig = true_eig(problem.name, result.design)
         scores = f"{eig:.3f}", f"{gain(problem.name, q, eig):.3f}"
         _row(problem.name, q, result.method, *scores, result.num_simulations, f"{seconds:.0f}")
+
+
+def _repeat(run: Callable[[int], float], count: int) -> list[float]:
+    return [run(seed) for seed in range(count)]
 
 
 def _value(
