@@ -3,8 +3,10 @@
 from botorch_bed.errors import BedError, BedWarning, BudgetError, InputError, SimulatorError
 from botorch_bed.estimate import Estimate
 from botorch_bed.estimation import estimate_eig
+from botorch_bed.estimators import bracket_eig
 from botorch_bed.model import SimulatorModel
 from botorch_bed.optimization import optimize_design
+from botorch_bed.policies import evaluate_policy, load_policy, train_policy
 from botorch_bed.questions import compare_designs, eig_curve, which_model
 from botorch_bed.result import DesignResult, load_result
 from botorch_bed.sequential import DesignLoop
@@ -22,10 +24,14 @@ __all__ = [
     "LinearConstraint",
     "SimulatorError",
     "SimulatorModel",
+    "bracket_eig",
     "compare_designs",
     "eig_curve",
     "estimate_eig",
+    "evaluate_policy",
+    "load_policy",
     "load_result",
     "optimize_design",
+    "train_policy",
     "which_model",
 ]

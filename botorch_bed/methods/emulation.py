@@ -23,6 +23,8 @@ from botorch_bed.space import DesignSpace
 
 _DEFAULT_SIMULATIONS = 17_000
 _ROUND_SHARES = (0.35, 0.25, 0.25)
+# Scarce data make rounds cheap, and make it matter more where the next simulations go.
+_SCARCE_MEASUREMENTS, _SCARCE_ROUND_SHARES = 250_000, (0.3, 0.22, 0.22, 0.2)
 _FOCUS_RADII = (0.01, 0.03, 0.06, 0.12, 0.25)
 _PREVIEW_SHARE, _PREVIEW_MEASUREMENTS = 0.04, 20_000
 _PREVIEW = DesignOnEmulator(num_draws=256, num_anchors=64, num_candidates=100, num_polish_steps=10)
@@ -53,28 +55,29 @@ class EmulatorDesign:
         is_independent(task)
         count = task.budget(_DEFAULT_SIMULATIONS)
         can_afford_guide = count >= 10_000
-        spare = _GUIDED_STEPS * _GUIDED_RUNS + 1500 if can_afford_guide else 0
+        spare = _GUIDED_STEPS * _GUIDED_RUNS + 1500 if can_afford_guide else count // 12
         design, emulator = self.explore(task, count - spare // 2)
-        if task.budget(count) > 500:
+        if task.budget(count) >= 100:
             is_independent(task, design)
         if can_afford_guide and _falls_short(task, emulator, design):
             design = self.guide(task, emulator, design)
         return Found(self.settle(task, emulator, design, count), "emulator", emulator)
 
     def explore(
-        self, task: Task, count: int, num_rounds: int = len(_ROUND_SHARES)
+        self, task: Task, count: int, num_rounds: int | None = None
     ) -> tuple[Tensor, Emulator]:
-        """Alternate training with designing, on 85% of `count` simulations."""
+        """Alternate training with designing, on most of `count` simulations."""
         model, space = task.model, task.space
         emulator, blocks = None, None
-        for index, share in enumerate(_ROUND_SHARES[:num_rounds]):
+        shares = _SCARCE_ROUND_SHARES if count * task.q < _SCARCE_MEASUREMENTS else _ROUND_SHARES
+        for index, share in enumerate(shares[:num_rounds]):
             seed = split_seed(task.seed, "round", index)
             if emulator is None or blocks is None:
                 emulator = self._explore_evenly(task, count, share)
             else:
                 rows = near(space, blocks.design(), _FOCUS_RADII)
                 self._learn(task, emulator, rows, int(share * count), share, seed)
-            designer = self.designer.finer() if index == len(_ROUND_SHARES) - 1 else self.designer
+            designer = self.designer.finer() if index == len(shares) - 1 else self.designer
             blocks = designer(emulator, model.prior, model.targets, space, task.q, seed, blocks)
             task.report(blocks.design(), self._criterion_value(task, emulator, blocks))
         assert emulator is not None and blocks is not None

@@ -54,10 +54,12 @@ class SAGABED:
         )
 
     def _ascend(self, task: Task, starts: list[Tensor], count: int) -> Found:
-        per_step = int(max(8, min(512, (1 - _FINAL_SHARE) * count / 440)))
+        per_step = int(
+            max(8, min(512, (1 - _FINAL_SHARE) * count / (440 if count > 40_000 else 280)))
+        )
         num_steps = int((1 - _FINAL_SHARE) * count / per_step)
         race_cost = NUM_WARM_UP_STEPS + 1 + _RACE_STEPS
-        num_starts = max(1, min(self.num_restarts, num_steps // (2 * race_cost), count // 8000))
+        num_starts = max(1, min(self.num_restarts, 2 * num_steps // (3 * race_cost), count // 3000))
         starts += [
             task.space.sample(task.q, split_seed(task.seed, "start", i)) for i in range(num_starts)
         ]

@@ -49,7 +49,7 @@ class Restart:
             simulations_per_step=simulations_per_step,
             # Few fresh simulations cannot feed many steps without being learned by heart.
             critic_steps=max(
-                1, min(self.critic_steps, self.critic_steps * simulations_per_step // 256)
+                1, min(self.critic_steps, self.critic_steps * simulations_per_step // 96)
             ),
             seed=seed,
         )

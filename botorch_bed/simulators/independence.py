@@ -66,15 +66,19 @@ def _statistics(
     runner: Runner, prior: Prior, design: Tensor, spare_rows: Tensor, count: int, seed: int
 ) -> dict[tuple[str, str], float]:
     """Scores that are about standard normal, or smaller, if the rows are independent."""
-    q, num_groups = len(design), max(2, min(8, count // 100))
+    q, num_groups = len(design), max(4, min(8, count // 100))
     size = max(4, count // (2 * num_groups))
     # The second design has half of the rows in other places, among other rows.
     kept = torch.randperm(q, generator=generator(seed, "kept"))[: (q + 1) // 2]
     moved = (kept + q // 2) % q
     changed = spare_rows.index_copy(0, moved, design[kept])
+    # Coupling often grows with a parameter, so every other group is from the prior's outskirts.
+    thetas = prior.sample(5 * num_groups, seed)
+    outer = thetas[prior.distance(thetas).argsort(descending=True)]
+    thetas[:num_groups:2] = outer[: (num_groups + 1) // 2]
     jobs = [
         Job(theta.repeat(size, 1), rows, split_seed(seed, group, side))
-        for group, theta in enumerate(prior.sample(num_groups, seed))
+        for group, theta in enumerate(thetas[:num_groups])
         for side, rows in enumerate((design, changed))
     ]
     runs = runner.run_all(jobs)
