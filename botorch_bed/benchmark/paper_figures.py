@@ -116,18 +116,22 @@ def _draw_design(axes: Axes, trial: Trial) -> None:
     rows = torch.cartesian_prod(torch.linspace(0, 1, 101), torch.linspace(-10, 10, 101))
     counts = Rabi(rows.double()).moments(z)[0].view(101, 101)
     axes.imshow(counts.T, "gray", origin="lower", extent=(0, 1, -10, 10), aspect="auto")
-    axes.scatter(*trial.design.T, 12 if trial.q <= 50 else 3, _COLOURS[trial.method], clip_on=False)
+    size, colour = 3.5 if trial.q <= 50 else 1.2, _COLOURS[trial.method]
+    axes.plot(*trial.design.T, "o", markersize=size, color=colour, clip_on=False)
     axes.set_title(f"q={trial.q}, EIG {trial.true_eig:.2f}", fontsize=10)
 
 
+def _image(belief: Belief) -> np.ndarray:
+    strength, centre = belief.theta.numpy().T
+    mass = np.histogram2d(strength, centre, 50, _RABI_PRIOR, weights=belief.weights.numpy())[0]
+    return gaussian_filter(mass.T, 1.2)
+
+
 def _draw_posterior(axes: Axes, trial: Trial) -> None:
-    learned, exact = (
-        gaussian_filter(np.histogram2d(*b.theta.T, 50, _RABI_PRIOR, weights=b.weights)[0].T, 1.2)
-        for b in (trial.learned, trial.exact)
-    )
+    learned, exact = _image(trial.learned), _image(trial.exact)
     extent = (*_RABI_PRIOR[0], *_RABI_PRIOR[1])
     axes.imshow(learned, "Blues", origin="lower", extent=extent, aspect="auto", vmin=0)
     masses = np.sort(exact, None)
     level = masses[np.searchsorted(masses.cumsum(), 0.1)]
     axes.contour(exact, [level], colors="black", linewidths=0.7, extent=extent)
-    axes.scatter(*rabi().true_theta, 10, "red", zorder=3)
+    axes.plot(*rabi().true_theta, "ro", markersize=3)

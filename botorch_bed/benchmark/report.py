@@ -73,7 +73,7 @@ class Report:
         for axes, (problem, runs) in zip(all_axes, frame.groupby("problem"), strict=True):
             for method, own in runs.groupby("method", sort=False):
                 colour = colours[method]
-                handles[method] = axes.scatter(own[across], own[score], 14, colour)
+                handles[str(method)] = axes.scatter(own[across], own[score], 14, colour)
                 if across == "q":
                     axes.plot(own.groupby("q")[score].median(), color=colour)
             _mark_references(axes, str(problem), score, across)

@@ -54,7 +54,8 @@ class MineSGD:
         ascent = UnitAscent(space, space.sample(task.q, split_seed(task.seed, "start")), self.rate)
         pilot = task.runner.run(model.prior.sample(2 * size, task.seed), ascent.design, task.seed)
         critic = self.recipe.build(model.prior, model.targets, space, pilot, task.seed)
-        learner, values = EpochLearner(critic, self.recipe), []
+        learner = EpochLearner(critic, self.recipe)
+        values: list[float] = []
         while pace.affords(size):
             ascent.rate = self.rate * min(1.0, 2 * (1 - pace.progress()))
             values.append(self._step(task, learner, ascent, size, len(values)))

@@ -33,7 +33,7 @@ from botorch_bed.methods import Method, MineBO, MineSGD, PaperSAGABED
 from botorch_bed.problems import PROBLEMS
 
 _DEEP = (50,) * 5
-_PUBLISHED_NETWORKS = {
+_PUBLISHED_NETWORKS: dict[str, dict[int, tuple[int, ...]]] = {
     "linear": {1: (100,), 10: (150,), 50: _DEEP, 100: _DEEP},
     "pk": {10: (100,), 50: (100,), 100: _DEEP, 500: _DEEP},
     "rabi": dict.fromkeys(REFERENCE_EIG["rabi"], (200,)),
