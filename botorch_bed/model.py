@@ -239,7 +239,13 @@ class SimulatorModel(Model):
         )
 
     def infer(
-        self, runner: Runner, observation: Observation, critic: Critic | None, seed: int
+        self,
+        runner: Runner,
+        observation: Observation,
+        critic: Critic | None,
+        seed: int,
+        *,
+        defer_check: bool = False,
     ) -> tuple[Posterior, Critic | None]:
         """The posterior, starting from a critic trained for this design if there is one."""
         posterior, learned = condition(
@@ -250,6 +256,7 @@ class SimulatorModel(Model):
             independent=self.independent,
             emulator=self.emulator,
             critic=critic,
+            defer_check=defer_check,
             seed=seed,
         )
         posterior.targets = self.targets
@@ -266,7 +273,7 @@ class SimulatorModel(Model):
         if unknown := attributes.keys() - vars(self).keys():
             raise InputError(f"A model has no attribute {sorted(unknown)} to replace.")
         clone = copy.copy(self)
-        vars(clone).update(attributes)
+        clone.__dict__.update(attributes)
         spec = clone.targets.spec if isinstance(clone.targets, Targets) else clone.targets
         numpy = isinstance(clone.simulator, FunctionSimulator) and clone.simulator.numpy
         clone.targets = None if spec is None else Targets(spec, clone.prior, numpy=numpy)

@@ -15,6 +15,7 @@ from botorch_bed.estimate import Estimate
 from botorch_bed.estimation import held_out_terms, learn_critic
 from botorch_bed.evaluation.held_out import summarize
 from botorch_bed.inference import Posterior
+from botorch_bed.inference.by_emulator import rows_under, verified
 from botorch_bed.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.methods import Auto, EmulatorDesign, Found, Method, Task, as_method
 from botorch_bed.methods.reuse import ReusedEmulator
@@ -26,6 +27,7 @@ from botorch_bed.simulators.rearranged import SeparateRuns
 from botorch_bed.space import DesignSpace, as_space
 
 _GAIN_RUNS = 500
+_GROWTH_BETWEEN_CHECKS = 1.3
 
 
 @runtime_checkable
@@ -38,7 +40,7 @@ class Policy(Protocol):
 class DesignLoop:
     """Designs the next measurements, given the data so far and those still pending.
 
-    `model` is the current belief. `max_simulations` limits each call of `ask` and of `tell`. The
+    `max_simulations` limits each call of `ask` and of `tell`. The
     space's rules between rows cover each ask with what is pending. Its fixed rows start pending.
     """
 
@@ -53,14 +55,32 @@ class DesignLoop:
         n_jobs: int = 1,
     ) -> None:
         space = as_space(space)
-        self.model, self.space = model, space.without_fixed()
+        self._model, self.space = model, space.without_fixed()
         self.method = method if isinstance(method, Policy) else as_method(method)
         self.max_simulations, self.seed, self.n_jobs = max_simulations, resolve_seed(seed), n_jobs
         self.pending_runs: list[Tensor] = [space.fixed] if len(space.fixed) else []
         self.design = torch.zeros(0, space.dim, dtype=torch.float64)
         self.y = torch.zeros(0, model.num_outputs, dtype=torch.float64)
-        self.num_simulations = 0
+        self.num_simulations = self._num_checked = 0
         self._last: tuple[Tensor, Critic | None] | None = None
+
+    @property
+    def model(self) -> SimulatorModel:
+        """The current belief. Its emulator is checked here rather than in `tell`, which stays quick."""
+        prior, emulator = self._model.prior, self._model.emulator
+        if isinstance(prior, Posterior) and emulator is not None and self._model.independent:
+            rows = rows_under(prior, emulator)
+            if len(rows) > _GROWTH_BETWEEN_CHECKS * self._num_checked:
+                runner = self._runner(len(rows))
+                posterior, refined = verified(
+                    runner, prior, emulator, rows, len(rows), self._seed("check")
+                )
+                posterior.targets = self._model.targets
+                self._model = self._model.replace(prior=posterior, learned=(refined,))
+                self._last = self._last and (self._last[0], None)
+                self.num_simulations += runner.num_simulations
+                self._num_checked = len(rows)
+        return self._model
 
     @property
     def pending(self) -> Tensor:
@@ -70,7 +90,7 @@ class DesignLoop:
     def posterior(self) -> Posterior:
         """The belief about theta, given all that has been told."""
         posterior = Posterior.of(self.model.prior, self.seed)
-        posterior.targets = self.model.targets
+        posterior.targets = self._model.targets
         return posterior
 
     def ask(self, q: int = 1) -> Tensor:
@@ -87,8 +107,8 @@ class DesignLoop:
         else:
             found = self._search(self.method, q, pending)
             rows, critic = found.design[len(pending) :], found.critic
-            if isinstance(critic, Emulator) and (self.model.independent or not len(pending)):
-                self.model = self.model.replace(learned=(critic,))
+            if isinstance(critic, Emulator) and (self._model.independent or not len(pending)):
+                self._model = self._model.replace(learned=(critic,))
         exported = self.space.export(rows)
         self.pending_runs.append(exported.to(rows))
         self._last = (self.pending_runs[-1], None if len(pending) else critic)
@@ -96,12 +116,14 @@ class DesignLoop:
 
     def tell(self, design: ArrayLike, y: ArrayLike, *, skipped: ArrayLike | None = None) -> None:
         """Take in the outcomes of one run, asked for or not. If this raises, nothing changes."""
-        observation = self.model.check_observation(design, y, skipped, self.space.dim)
+        observation = self._model.check_observation(design, y, skipped, self.space.dim)
         rows, runner = observation.design, self._runner(len(observation.design))
         critic = self._last[1] if self._last and torch.equal(self._last[0], rows) else None
-        posterior, learned = self.model.infer(runner, observation, critic, self._seed("tell"))
-        kept = (learned,) if isinstance(learned, Emulator) else self.model.learned
-        self.model, self._last = self.model.replace(prior=posterior, learned=kept), None
+        posterior, learned = self._model.infer(
+            runner, observation, critic, self._seed("tell"), defer_check=True
+        )
+        kept = (learned,) if isinstance(learned, Emulator) else self._model.learned
+        self._model, self._last = self._model.replace(prior=posterior, learned=kept), None
         taken = ~observation.skipped.all(1)
         self.y = torch.cat([self.y.reshape(-1, observation.y.shape[1]), observation.y[taken]])
         self.design = torch.cat([self.design, rows[taken]])
@@ -126,16 +148,16 @@ class DesignLoop:
         (rows, critic), seed = self._last, self._seed("gain")
         runner = self._runner(len(rows))
         count = min(_GAIN_RUNS, runner.affordable(10 * _GAIN_RUNS) // 4)
-        if self.model.likelihood is None and critic is None:
-            reusable = self.model.emulator if self.model.independent else None
+        if self._model.likelihood is None and critic is None:
+            reusable = self._model.emulator if self._model.independent else None
             critic = (
                 reusable
                 if reusable and reusable.explored
-                else learn_critic(self.model, rows, runner, count, seed)
+                else learn_critic(self._model, rows, runner, count, seed)
             )
-        scorer = self.model.likelihood or critic
+        scorer = self._model.likelihood or critic
         assert scorer is not None
-        estimate = summarize(*held_out_terms(self.model, scorer, rows, runner, count, seed))
+        estimate = summarize(*held_out_terms(self._model, scorer, rows, runner, count, seed))
         self.num_simulations += runner.num_simulations
         return estimate if estimate.saturated else replace(estimate, note="")
 
@@ -167,7 +189,7 @@ class DesignLoop:
     def _search(self, method: Method, q: int, pending: Tensor) -> Found:
         space, model, total = (
             self.space.without(self.design).with_fixed(pending),
-            self.model,
+            self._model,
             q + len(pending),
         )
         space.check(total)
@@ -188,7 +210,7 @@ class DesignLoop:
 
     def _runner(self, q: int) -> Runner:
         return Runner(
-            self.model.simulator, q, max_simulations=self.max_simulations, n_jobs=self.n_jobs
+            self._model.simulator, q, max_simulations=self.max_simulations, n_jobs=self.n_jobs
         )
 
     def _seed(self, purpose: str) -> int:

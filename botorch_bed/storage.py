@@ -58,7 +58,7 @@ def write_result(folder: Path, result: "DesignResult") -> None:
     }
     document = {"format_version": FORMAT_VERSION, "checksum": _checksum(record), "result": record}
     folder.mkdir(parents=True, exist_ok=True)
-    path = _weights_path(folder, record["weights"])
+    path = _weights_path(folder, _digest(weights))
     write_atomically(path, weights)
     write_atomically(folder / "result.json", json.dumps(document, indent=1).encode())
     for old in set(folder.glob(f"result-{'[0-9a-f]' * 12}.safetensors")) - {path}:

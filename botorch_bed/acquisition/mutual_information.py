@@ -1,7 +1,7 @@
 """Mutual information between theta and a joint design's outcomes, as a BoTorch acquisition."""
 
 import time
-from typing import Self
+from typing import Any, Self
 
 import torch
 from botorch.acquisition import AcquisitionFunction
@@ -22,7 +22,6 @@ from botorch_bed.model import SimulatorModel
 from botorch_bed.optim.restart import NUM_WARM_UP_STEPS, Restart
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
-from botorch_bed.simulators.checks import check_simulator
 from botorch_bed.simulators.rearranged import SeparateRuns
 from botorch_bed.space import DesignSpace
 
@@ -73,9 +72,8 @@ class qMutualInformation(AcquisitionFunction):
         self.bound, self.seed = bound or SMILE(), resolve_seed(seed)
         self.num_samples = check_count("num_samples", num_samples)
         self.fixed_critic = None if critic is None or isinstance(critic, type) else critic
-        self.recipe = CriticRecipe(
-            (critic if isinstance(critic, type) else MixtureCritic).untrained, self.bound
-        )
+        trainable: Any = critic if isinstance(critic, type) else MixtureCritic
+        self.recipe = CriticRecipe(trainable.untrained, self.bound)
         self.trained: list[tuple[Tensor, CriticFunction]] = []
         self._checked = False
         self.set_X_pending(X_pending)
@@ -174,9 +172,7 @@ class qMutualInformation(AcquisitionFunction):
     def _runner(self, design: Tensor, max_simulations: int | None) -> Runner:
         runner = Runner(self.model.simulator, len(design), max_simulations=max_simulations)
         if not self._checked:
-            check_simulator(
-                runner, self.model.prior, design.detach(), split_seed(self.seed, "checks")
-            )
+            self.model.check(runner, design.detach(), split_seed(self.seed, "checks"))
             self._checked = True
         return runner
 

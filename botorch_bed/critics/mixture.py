@@ -51,7 +51,7 @@ class MixtureCritic(Critic):
         """A critic whose scales suit the pilot outcomes `y`."""
         source = targets or prior
         values = [column.unique().tolist() for column in source.reference_draws.T]
-        levels = [
+        levels: list[list[float]] = [
             v if d and len(v) <= _MOST_LEVELS else []
             for v, d in zip(values, source.discrete, strict=True)
         ]

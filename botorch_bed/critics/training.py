@@ -101,16 +101,15 @@ class CriticTrainer:
         """Remember these runs, each with its own design, and take steps on recent ones."""
         fresh, q = [theta, y.detach(), design.detach()], y.shape[1]
         size = min(_RUNS_REMEMBERED, _ROWS_REMEMBERED // q)
-        self.memory = [
-            torch.cat([new, *([old] if old is not None else [])])[:size]
-            for new, old in zip(fresh, self.memory or [None] * 3, strict=True)
-        ]
+        if self.memory:
+            fresh = [torch.cat(pair) for pair in zip(fresh, self.memory, strict=True)]
+        theta, y, design = self.memory = [part[:size] for part in fresh]
         for _ in range(num_steps):
             batch = torch.randint(len(self.memory[0]), (batch_size(q),), generator=self.rng)
             with torch.enable_grad():
                 loss = -self.critic.objective(
-                    *(part[batch] for part in self.memory), self.recipe.bound
-                )  # type: ignore[call-arg,arg-type]
+                    theta[batch], y[batch], design[batch], self.recipe.bound
+                )
                 if self.adam is None:
                     self.soap.step(loss)
                 else:

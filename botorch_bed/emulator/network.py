@@ -9,14 +9,14 @@ from botorch_bed.critics.base import Critic
 from botorch_bed.critics.features import num_row_features, row_features
 from botorch_bed.emulator.head import NUM_COMPONENTS, Head, mixture_log_prob
 from botorch_bed.emulator.measurements import Measurements
+from botorch_bed.emulator.sine import sine
 from botorch_bed.learning import fit_network
 from botorch_bed.seeding import generator, seeded
 from botorch_bed.space import DesignSpace
 from botorch_bed.warp import Warp
 
-_WIDTH = 64
 # Small chunks stay in the processor's cache, which is several times faster.
-_CHUNK = 8192
+_CHUNK = 4096
 _SCORE_CHUNK = 200_000
 
 
@@ -33,10 +33,12 @@ class Emulator(Critic):
         self.space, self.heads, self.explored = space, heads, False
         self.theta_warp, self.y_warp = Warp(num_parameters), Warp(len(heads))
         self.sizes = [head.size + 2 * index for index, head in enumerate(heads)]
-        self.from_theta = nn.Linear(num_parameters, 2 * _WIDTH)
-        self.from_row = nn.Linear(num_row_features(space), 2 * _WIDTH)
-        self.hidden = nn.ModuleList([nn.Linear(_WIDTH, _WIDTH) for _ in range(2)])
-        self.output = nn.Linear(_WIDTH, sum(self.sizes))
+        # Deep and narrow learns sooner than wide, so the width is only what the inputs call for.
+        width = min(96, max(32, 8 * (num_parameters + space.num_features)))
+        self.from_theta = nn.Linear(num_parameters, 2 * width)
+        self.from_row = nn.Linear(num_row_features(space), 2 * width)
+        self.hidden = nn.ModuleList([nn.Linear(width, width) for _ in range(3)])
+        self.output = nn.Linear(width, sum(self.sizes))
         self.measurements: Measurements | None = None
         self.run_length: int | None = None  # without a promise, it holds for runs of this length
         with torch.no_grad():
@@ -86,9 +88,7 @@ class Emulator(Critic):
         emulator.explored, emulator.run_length = settings["explored"], settings["run_length"]
         return emulator
 
-    def learn(
-        self, data: Measurements, *, num_steps: int, seed: int, rate: float | None = None
-    ) -> None:
+    def learn(self, data: Measurements, *, num_steps: int, seed: int, rate: float = 0.014) -> None:
         """Add `data` to the measurements held, and fit to them all by maximum likelihood."""
         known = data if self.measurements is None else Measurements.join(self.measurements, data)
         self.measurements = known
@@ -105,8 +105,7 @@ class Emulator(Critic):
             len(rows),
             num_steps=num_steps,
             batch_size=512 if len(rows) < 300_000 else 1024,
-            # Few measurements call for bold steps, to find the structure; many, for precise ones.
-            rate=rate or min(0.016, 0.016 * (len(rows) / 20_000) ** -0.25),
+            rate=rate,
             seed=seed,
         )
 
@@ -177,7 +176,9 @@ class Emulator(Critic):
         with the body taken as normal.
         """
         outputs = self.on_grid(warped, rows).split(self.sizes)
-        positions, metrics, centres = [], [], []
+        positions: list[Tensor] = []
+        metrics: list[Tensor] = []
+        centres: list[Tensor] = []
         for index, (head, own) in enumerate(zip(self.heads, outputs, strict=True)):
             log_weights, means, scales = head.body(own)
             weights = log_weights.exp()
@@ -205,10 +206,10 @@ class Emulator(Critic):
             from_row.chunk(2, -1),
         )
         # Products of theta with the design are at the heart of most models, and sums learn them slowly.
-        state = torch.addcmul((theta_sum + row_sum).sin(), theta_factor, row_factor)
+        state = torch.addcmul(sine(theta_sum + row_sum), theta_factor, row_factor)
         # Sines learn oscillating responses much sooner than other activations, and smooth ones as soon.
         for layer in self.hidden:
-            state = state + layer(state).sin()
+            state = state + sine(layer(state))
         flat = torch.addmm(self.output.bias[:, None], self.output.weight, state.flatten(0, -2).T)
         return flat.reshape(-1, *state.shape[:-1])
 
@@ -222,7 +223,8 @@ class Emulator(Critic):
         return [self.y_warp(y).float(), torch.stack(kinds, -1), self._floors(y.detach())]
 
     def _log_prob(self, outputs: Tensor, outcomes: list[Tensor]) -> Tensor:
-        terms, residuals = [], []  # type: list[Tensor], list[Tensor]
+        terms: list[Tensor] = []
+        residuals: list[Tensor] = []
         for index, (head, own) in enumerate(
             zip(self.heads, outputs.split(self.sizes), strict=True)
         ):

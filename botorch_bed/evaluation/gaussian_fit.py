@@ -8,7 +8,7 @@ from torch import Tensor
 
 from botorch_bed.seeding import generator
 
-_NUM_ROUNDS = 6
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 20
 _LONGEST_MOVE = 6.0  # in standard deviations; the quadratic is not trusted further out
 
 
@@ -45,7 +45,7 @@ def fit_gaussians(
     terms = [torch.ones(len(standard), 1), standard, standard[:, upper[0]] * standard[:, upper[1]]]
     solver = torch.linalg.pinv(torch.cat(terms, 1))
     current = start
-    for _ in range(_NUM_ROUNDS):
+    for number in range(1, _MOST_ROUNDS + 1):
         points = current.points(standard)
         values = log_likelihood(points).double() - points.square().sum(2) / 2
         values = (values - values.amax(1, keepdim=True)).nan_to_num(0.0, 0.0, -30.0)
@@ -53,10 +53,13 @@ def fit_gaussians(
         triangle = torch.zeros(len(points), dim, dim, dtype=torch.float64)
         triangle[:, upper[0], upper[1]] = packed
         precisions, axes = torch.linalg.eigh(-(triangle + triangle.mT))
-        # A flat or convex direction widens the next fit, but not without limit.
-        root = axes / precisions.abs().clamp(0.25, 1e4).sqrt()[:, None]
         # The step takes the whole curvature, or it would overshoot a very narrow posterior.
         move = slope[:, None] @ (axes / precisions.abs().clamp_min(0.25)[:, None]) @ axes.mT
         move = move * (_LONGEST_MOVE / move.norm(dim=2, keepdim=True)).clamp_max(1.0)
+        # Narrowing faster than the centre settles would leave it many deviations from the mode.
+        sds = precisions.abs().clamp(0.25, 1e4).rsqrt()[:, None]
+        root = axes * torch.maximum(sds, 0.1 * move.norm(dim=2, keepdim=True))
         current = Gaussians(current.points(move)[:, 0], current.root @ root)
+        if number >= _FEWEST_ROUNDS and (precisions.amax(1) > 9).double().mean() < 0.1:
+            break
     return current

@@ -14,7 +14,7 @@ from botorch_bed.priors import Prior, Targets
 from botorch_bed.seeding import split_seed
 
 _OUTCOMES_AT_ONCE = 250
-_MOST_SCORES = 2e8  # of single measurements against shared draws
+_MOST_SCORES = 1e8  # of single measurements against shared draws
 _NUM_TARGET_DRAWS = 16_384
 _DOUBT = 0.002
 _NO_INFORMATION = 0.01
@@ -37,7 +37,7 @@ def bound_terms(
     # A fit in all of theta would let the nuisances inform a bound on the targets alone.
     local = can_fit_locally(prior) and getattr(critic, "targets", None) is None
     most = 2048 if local else 16_384
-    num_shared = int(min(most, max(most / 8, _MOST_SCORES / y.numel())))
+    num_shared = int(min(most, max(most / 8, _MOST_SCORES / max(1000, len(y)) / y[0].numel())))
     results = []
     for index, (truth, outcomes) in enumerate(
         zip(theta.split(_OUTCOMES_AT_ONCE), y.split(_OUTCOMES_AT_ONCE), strict=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 from botorch_bed.emulator import Emulator, Measurements
 from botorch_bed.emulator.first_fit import among, first_fit
 from botorch_bed.errors import BedWarning
-from botorch_bed.inference.diagnostics import posterior_error
+from botorch_bed.inference.diagnostics import is_unusual, posterior_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
 from botorch_bed.priors import Prior
@@ -52,10 +52,14 @@ def infer_by_emulator(
     y: Tensor,
     *,
     run: Tensor | None,
+    defer: bool,
     seed: int,
 ) -> tuple[Posterior, Emulator]:
-    """Add independent rows to a belief. `run` is the design to simulate, if not just any rows."""
-    earlier = next((part.design for part in belief.evidence if part.critic is emulator), design[:0])
+    """Add independent rows to a belief. `run` is the design to simulate, if not just any rows.
+
+    With `defer`, an emulator of the whole space is left for the caller to have `verified` later.
+    """
+    earlier = rows_under(belief, emulator)
     rows = torch.cat([earlier, design])
     length = len(rows) if run is None else len(run)
     runner.q = length
@@ -66,19 +70,32 @@ def infer_by_emulator(
         belief, emulator = _rescored(belief, emulator, fresh, seed), fresh
     posterior = belief.updated(Evidence(emulator, design, y, by_row=True), seed)
     due = not known or _check_number(len(rows)) > _check_number(len(earlier))
-    if not due and emulator.explored:
+    if emulator.explored and (not due or (defer and not is_unusual(posterior, belief.base, 0.99))):
         return posterior, emulator
     checked = run if run is not None else rows if due else design
+    return verified(runner, posterior, emulator, checked, length, seed)
+
+
+def verified(
+    runner: Runner,
+    posterior: Posterior,
+    emulator: Emulator,
+    checked: Tensor,
+    length: int,
+    seed: int,
+) -> tuple[Posterior, Emulator]:
+    """Check the emulator at the rows `checked`, and refine it on runs of `length` until it holds."""
+    rows = rows_under(posterior, emulator)
     for attempt in range(_MOST_REFINEMENTS + 1):
         own_seed = split_seed(seed, "refine", attempt)
         if (count := min(_CHECK_RUNS, runner.affordable(_CHECK_RUNS))) < 100:
             break
         theta = posterior.sample(count, own_seed)
-        error = posterior_error(
-            emulator, posterior, theta, runner.run(theta, checked, own_seed), checked
-        )
+        y = runner.run(theta, checked, own_seed)
+        error = posterior_error(emulator, posterior, theta, y, checked)
         count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) * 3 // 4)
-        if error < _TOLERANCE:
+        # Each further refinement gains less, so it takes a larger error to earn one.
+        if error < _TOLERANCE * (1 + attempt / 2):
             break
         if attempt == _MOST_REFINEMENTS or count < 200:
             _warn_if_alarming(error)
@@ -86,6 +103,13 @@ def infer_by_emulator(
         refined = _refined(runner, posterior, emulator, rows, count, length, own_seed)
         posterior, emulator = _rescored(posterior, emulator, refined, own_seed), refined
     return posterior, emulator
+
+
+def rows_under(belief: Posterior, emulator: Emulator | None) -> Tensor:
+    """The observed rows that this emulator scores."""
+    return next(
+        (part.design for part in belief.evidence if part.critic is emulator), torch.zeros(0)
+    )
 
 
 def _check_number(num_rows: int) -> int:
@@ -125,7 +149,7 @@ def _refined(
         refined.explored = False
     else:
         refined.measurements = refined.measurements.thinned(max(50_000, len(data.y) // 2))
-    refined.learn(data, num_steps=800, rate=2e-3, seed=seed)
+    refined.learn(data, num_steps=600, rate=2e-3, seed=seed)
     return refined
 
 

@@ -72,6 +72,7 @@ def condition(
     emulator: Emulator | None,
     critic: Critic | None,
     seed: int,
+    defer_check: bool = False,
 ) -> tuple[Posterior, Critic | None]:
     """The posterior, and whatever was trained for it that can serve again.
 
@@ -105,6 +106,7 @@ def condition(
             design[taken],
             y[taken],
             run=None if independent else design,
+            defer=defer_check and independent,
             seed=seed,
         )
     else:

@@ -22,12 +22,11 @@ from botorch_bed.simulators.independence import rows_are_independent
 from botorch_bed.space import DesignSpace
 
 _DEFAULT_SIMULATIONS = 17_000
-_ROUND_SHARES = (0.35, 0.25, 0.25)
-# Scarce data make rounds cheap, and make it matter more where the next simulations go.
-_SCARCE_MEASUREMENTS, _SCARCE_ROUND_SHARES = 250_000, (0.3, 0.22, 0.22, 0.2)
-_FOCUS_RADII = (0.01, 0.03, 0.06, 0.12, 0.25)
+_ROUND_SHARES = (0.28, 0.22, 0.22, 0.2)
+_FOCUS_RADII = (0.02, 0.05, 0.1, 0.2)
 _PREVIEW_SHARE, _PREVIEW_MEASUREMENTS = 0.04, 20_000
 _PREVIEW = DesignOnEmulator(num_draws=256, num_anchors=64, num_candidates=100, num_polish_steps=10)
+_SETTLE_SHARE = 0.12
 _GUIDED_STEPS = 24
 _GUIDED_RUNS = 128
 
@@ -41,7 +40,7 @@ class EmulatorDesign:
     emulator expects, Guided ES goes on from there. The last simulations are at the design itself.
     """
 
-    num_training_steps: int = 4500
+    num_training_steps: int = 6500
     max_measurements: int = 1_200_000
     designer: DesignOnEmulator = DesignOnEmulator()
     strategy: GuidedES = GuidedES(radius=0.02)
@@ -69,15 +68,14 @@ class EmulatorDesign:
         """Alternate training with designing, on most of `count` simulations."""
         model, space = task.model, task.space
         emulator, blocks = None, None
-        shares = _SCARCE_ROUND_SHARES if count * task.q < _SCARCE_MEASUREMENTS else _ROUND_SHARES
-        for index, share in enumerate(shares[:num_rounds]):
+        for index, share in enumerate(_ROUND_SHARES[:num_rounds]):
             seed = split_seed(task.seed, "round", index)
             if emulator is None or blocks is None:
                 emulator = self._explore_evenly(task, count, share)
             else:
                 rows = near(space, blocks.design(), _FOCUS_RADII)
                 self._learn(task, emulator, rows, int(share * count), share, seed)
-            designer = self.designer.finer() if index == len(shares) - 1 else self.designer
+            designer = self.designer.finer() if index == len(_ROUND_SHARES) - 1 else self.designer
             blocks = designer(emulator, model.prior, model.targets, space, task.q, seed, blocks)
             task.report(blocks.design(), self._criterion_value(task, emulator, blocks))
         assert emulator is not None and blocks is not None
@@ -156,7 +154,9 @@ class EmulatorDesign:
         """Sharpen the emulator at the final design, for the bound and the posterior. Sort its rows."""
         size = min(task.budget(count), count // 4)
         if size >= 50:
-            self._learn(task, emulator, among(design), size, 0.2, split_seed(task.seed, "settle"))
+            self._learn(
+                task, emulator, among(design), size, _SETTLE_SHARE, split_seed(task.seed, "settle")
+            )
         return sorted_design(task.space, design)
 
     def _learn(
@@ -206,7 +206,7 @@ def _run_length(task: Task, count: int, keep: int) -> int:
 
 def _falls_short(task: Task, emulator: Emulator, design: Tensor) -> bool:
     model, seed = task.model, split_seed(task.seed, "shortfall")
-    theta = model.prior.sample(250, seed)
+    theta = model.prior.sample(250 if task.q <= 100 else 80, seed)
     expected, real = (
         bound_terms(emulator, model.prior, model.targets, design, theta, y, seed)[0]
         for y in (emulator.sample(theta, design, seed), task.runner.run(theta, design, seed))

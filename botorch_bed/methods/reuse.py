@@ -8,13 +8,12 @@ from botorch_bed.methods.emulation import EmulatorDesign, is_independent, sorted
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.optim.emulated import DesignOnEmulator
 from botorch_bed.seeding import split_seed
-from botorch_bed.simulators.checks import check_simulator
 
 _RUNS, _ROWS_PER_RUN, _SINGLE_ROW_RUNS = 16_000, 48, 200_000
 _FEW_ROWS = 2
 # A row or two at a time means many rounds, each of which must be quick.
 _QUICK = DesignOnEmulator(
-    num_draws=256, num_anchors=128, num_candidates=240, num_restarts=1, num_polish_steps=6
+    num_draws=256, num_anchors=96, num_candidates=200, num_restarts=1, num_polish_steps=4
 )
 
 
@@ -42,7 +41,7 @@ class ReusedEmulator:
     def _train(self, task: Task) -> Emulator:
         model, runner, seed = task.model, task.runner, split_seed(task.seed, "lasting")
         prior = getattr(model.prior, "base", model.prior)
-        check_simulator(runner, prior, task.space.sample(task.q, seed), seed)
+        model.replace(prior=prior).check(runner, task.space.sample(task.q, seed), seed)
         is_independent(task)
         length = task.q
         count = task.budget(
