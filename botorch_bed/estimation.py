@@ -115,7 +115,8 @@ def learn_critic(
     count = min(runner.affordable(100_000) - reserve, 15_000 if by_row else 40_000)
     if count < 2 * _FEWEST_RUNS:
         raise BudgetError(
-            f"max_simulations={runner.max_simulations} leaves too few to train a critic on. Allow at least 1,000."
+            f"max_simulations={runner.max_simulations} leaves too few to train a critic on. "
+            "Allow at least 1,000."
         )
     if by_row:
         length = min(len(design), 64) if model.independent else len(design)

@@ -12,7 +12,8 @@ def read_bytes(path: Path) -> bytes:
     """The content of a file that this library saved."""
     if (size := path.stat().st_size) > MAX_SAVED_BYTES:
         raise InputError(
-            f"{path} has {size:,} bytes, and the limit for a saved file is {MAX_SAVED_BYTES:,}. It is probably damaged."
+            f"{path} has {size:,} bytes, and the limit for a saved file is "
+            f"{MAX_SAVED_BYTES:,}. It is probably damaged."
         )
     return path.read_bytes()
 

@@ -230,7 +230,7 @@ class SimulatorModel(Model):
     def check_observation(
         self, design: ArrayLike, y: ArrayLike, skipped: ArrayLike | None, dim: int | None = None
     ) -> Observation:
-        """A user's design and outcomes as tensors, or an error that says what is wrong with them."""
+        """A user's design and outcomes as tensors, or an error that says what is wrong."""
         if dim is None and isinstance(self.prior, Posterior) and self.prior.evidence:
             dim = self.prior.evidence[0].design.shape[1]
         can_fail = self.simulator.on_failure == "missing"

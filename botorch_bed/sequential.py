@@ -66,7 +66,7 @@ class DesignLoop:
 
     @property
     def model(self) -> SimulatorModel:
-        """The current belief. Its emulator is checked here rather than in `tell`, which stays quick."""
+        """The current belief. Its emulator is checked here, so that `tell` stays quick."""
         prior, emulator = self._model.prior, self._model.emulator
         if isinstance(prior, Posterior) and emulator is not None and self._model.independent:
             rows = rows_under(prior, emulator)

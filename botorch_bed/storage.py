@@ -33,7 +33,7 @@ _MOST_SAVED_VALUES = 2_000_000
 
 
 def write_result(folder: Path, result: "DesignResult") -> None:
-    """The weights get a new name and the JSON is replaced last, so a failure spares the old save."""
+    """Weights get a new name and the JSON is replaced last, so a failure spares the old save."""
     kind = next((name for name, cls in _CRITICS.items() if type(result.critic) is cls), None)
     critic = result.critic if kind else None
     history = result.history[
@@ -79,7 +79,8 @@ def read_record(folder: Path) -> dict[str, Any]:
         raise _damaged(path) from error
     if version != FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}. Upgrade botorch_bed."
+            f"{path} has format version {version!r}, and this release reads "
+            f"{FORMAT_VERSION}. Upgrade botorch_bed."
         )
     if not intact:
         raise _damaged(path)

@@ -50,6 +50,6 @@ def assert_matches(posterior, mean, covariance, shift=0.2, stretch=0.15):
 
 
 def assert_bounds(estimate, truth, slack):
-    """A lower bound: never above the truth by more than chance, nor below it by more than `slack`."""
+    """Never above the truth by more than chance, nor below it by more than `slack`."""
     assert estimate.kind == "lower"
     assert truth - slack - 3 * estimate.stderr < estimate.value < truth + 3 * estimate.stderr

@@ -141,7 +141,7 @@ class qMutualInformation(AcquisitionFunction):
         )
         num_steps = min(num_steps, runner.affordable(10**9) // per_step - NUM_WARM_UP_STEPS - 1)
         restart = Restart(self.recipe, strategy, rate=0.03, critic_steps=6)
-        # Fixed rows come first in a space, and BoTorch appends pending ones, so the order is turned.
+        # A space has its fixed rows first, and BoTorch its pending ones last.
         if len(pending):
             order = torch.arange(runner.q).roll(-len(pending))
             runner.simulator = SeparateRuns(runner.simulator, [order])
@@ -191,7 +191,8 @@ class qMutualInformation(AcquisitionFunction):
             ):
                 raise InputError(
                     "The Barber-Agakov bound needs a normalised critic, and so a continuous prior "
-                    "with a known density and no targets. Use a contrastive bound, such as InfoNCE()."
+                    "with a known density and no targets. Use a contrastive bound, such as "
+                    "InfoNCE()."
                 )
             theta, y = self._simulate(design, "value", self.num_samples)
             others = self.model.prior.sample(_NUM_CONTRASTIVE, split_seed(self.seed, "others"))

@@ -1,4 +1,4 @@
-"""Simulators with coupled measurements whose EIG has a closed form: linear in theta, with normal noise."""
+"""Coupled simulators whose EIG has a closed form: linear in theta, with normal noise."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

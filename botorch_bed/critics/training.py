@@ -59,7 +59,7 @@ class CriticRecipe:
         critic: Critic | None = None,
         skipped: Tensor | None = None,
     ) -> Critic:
-        """Train `critic`, or a new one, on `count` runs at `design`, blind to `skipped` outcomes."""
+        """Train `critic`, or a new one, on `count` runs at `design`, blind to those `skipped`."""
         theta = prior.sample(min(count, _ROWS_IN_A_FIT // len(design)), split_seed(seed, "theta"))
         y = runner.run(theta, design, split_seed(seed, "noise"))
         if skipped is not None:

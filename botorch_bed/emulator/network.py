@@ -205,9 +205,9 @@ class Emulator(Critic):
             from_theta.chunk(2, -1),
             from_row.chunk(2, -1),
         )
-        # Products of theta with the design are at the heart of most models, and sums learn them slowly.
+        # Most models multiply theta by the design, and sums learn a product slowly.
         state = torch.addcmul(sine(theta_sum + row_sum), theta_factor, row_factor)
-        # Sines learn oscillating responses much sooner than other activations, and smooth ones as soon.
+        # Sines learn oscillating responses sooner than other activations, smooth ones as soon.
         for layer in self.hidden:
             state = state + sine(layer(state))
         flat = torch.addmm(self.output.bias[:, None], self.output.weight, state.flatten(0, -2).T)

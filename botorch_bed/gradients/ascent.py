@@ -24,7 +24,7 @@ class UnitAscent:
         self.square.lerp_(gradient**2, 1 - _SQUARES)
         square = self.square / (1 - _SQUARES**self.num_steps)
         if self.constrained:
-            # A scale for each coordinate would bend the step, and projection then stalls off the optimum.
+            # A scale for each coordinate would bend the step, so that projection stalls it early.
             square = square.mean()
         move = self.mean / (1 - _MOMENTUM**self.num_steps) / (square.sqrt() + 1e-12)
         target = (self.unit + self.rate * move).clamp(0.0, 1.0)

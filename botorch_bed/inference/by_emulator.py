@@ -84,7 +84,7 @@ def verified(
     length: int,
     seed: int,
 ) -> tuple[Posterior, Emulator]:
-    """Check the emulator at the rows `checked`, and refine it on runs of `length` until it holds."""
+    """Check the emulator at the rows `checked`; refine it on runs of `length` until it holds."""
     rows = rows_under(posterior, emulator)
     for attempt in range(_MOST_REFINEMENTS + 1):
         own_seed = split_seed(seed, "refine", attempt)

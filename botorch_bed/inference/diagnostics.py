@@ -24,7 +24,8 @@ def find_outlier(y: Tensor, simulated: Tensor) -> str | None:
     return (
         f"Observation {row} is {y[row, column]:.4g}, which lies outside what the model can "
         f"produce: its simulations run from {low[row, column]:.4g} to {high[row, column]:.4g}. "
-        "Do not trust the posterior. Check the value and its units, or widen the prior or the noise."
+        "Do not trust the posterior. Check the value and its units, or widen the prior "
+        "or the noise."
     )
 
 

@@ -44,7 +44,8 @@ def as_method(method: str | Method) -> Method:
     if isinstance(method, Method) and not isinstance(method, type):
         return method
     raise InputError(
-        f"Expected method to be one of {list(METHODS)} or a configured object, such as SAGABED(), but got {method!r}."
+        f"Expected method to be one of {list(METHODS)} or a configured object, "
+        f"such as SAGABED(), but got {method!r}."
     )
 
 

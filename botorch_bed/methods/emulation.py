@@ -116,7 +116,8 @@ class EmulatorDesign:
         The moved design is kept only if fresh simulations show it to be better.
         """
         model, space, seed = task.model, task.space, split_seed(task.seed, "guided")
-        if task.budget(10_000) < _GUIDED_STEPS * _GUIDED_RUNS + 1200:
+        per_step = min(_GUIDED_RUNS, (task.budget(10_000) - 1500) // _GUIDED_STEPS)
+        if per_step < 32:
             return design
 
         def gradient(rows: Tensor, step_seed: int) -> Tensor:
@@ -133,7 +134,7 @@ class EmulatorDesign:
             model.prior,
             _EmulatorLearner(emulator, seed),
             ascent,
-            simulations_per_step=_GUIDED_RUNS,
+            simulations_per_step=per_step,
             critic_steps=15,
             seed=seed,
             guide=gradient,
@@ -151,7 +152,7 @@ class EmulatorDesign:
         return loop.design if gain.value > 2.5 * gain.stderr else design
 
     def settle(self, task: Task, emulator: Emulator, design: Tensor, count: int) -> Tensor:
-        """Sharpen the emulator at the final design, for the bound and the posterior. Sort its rows."""
+        """Sharpen the emulator at the final design, for the bound and the posterior; sort it."""
         size = min(task.budget(count), count // 4)
         if size >= 50:
             self._learn(
@@ -181,7 +182,7 @@ class EmulatorDesign:
 
 
 def is_independent(task: Task, design: Tensor | None = None) -> bool:
-    """Test a design, by default a random one with the repeats and near repeats that show coupling."""
+    """Test a design, by default a random one with repeats, which show coupling best."""
     seed = split_seed(task.seed, "independence", int(design is None))
     spare = task.space.sample(task.q, split_seed(seed, "spare"))
     if design is None:

@@ -151,7 +151,8 @@ def _constraints(inequalities: Constraints, equalities: Constraints, q: int) -> 
             weights.index_put_(tuple(pairs.cpu().T), coefficients.to(weights), accumulate=True)
             if not (weights == weights[0]).all():
                 raise InputError(
-                    "Guided ES takes a constraint across rows only if it weighs every row alike, as a total does."
+                    "Guided ES takes a constraint across rows only if it weighs every row alike, "
+                    "as a total does."
                 )
             terms = {column: weight for column, weight in enumerate(weights[0].tolist()) if weight}
             kind = "total_constraints" if indices.ndim == 2 else "row_constraints"

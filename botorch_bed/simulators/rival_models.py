@@ -34,7 +34,8 @@ class RivalModels(Simulator):
         ]
         if len(widths := {run.shape[2] for run in runs if run.isfinite().any()}) > 1:
             raise SimulatorError(
-                f"Expected every model to give the same number of outcomes, but got {sorted(widths)}."
+                "Expected every model to give the same number of outcomes, "
+                f"but got {sorted(widths)}."
             )
         y = torch.cat([run.expand(-1, -1, max(widths, default=1)) for run in runs])[
             torch.cat(chosen).argsort()

@@ -12,7 +12,7 @@ from botorch_bed.seeding import generator
 
 
 def exact_exchange(pool: Tensor, q: int) -> float:
-    """The best true EIG that exchanges reach, ranked by the exact likelihood's Fisher information."""
+    """The best true EIG that exchanges reach, ranked by the exact Fisher information."""
     model, eye = EXACT_MODELS["pk"](pool), torch.eye(3, dtype=torch.float64)
     z = torch.randn(256, 1, 3, dtype=torch.float64, generator=generator(0))
     mean, variance = model.moments(z)
@@ -34,14 +34,16 @@ def main(seed: int = 0) -> None:
     model, space = pk().model, bed.DesignSpace([0, 24], min_gap=0.25)
     design = bed.optimize_design(model, space, 10, seed=seed, progress=False).design
     print(
-        f"gap: {design.flatten().tolist()}, feasible {space.is_feasible(design)}, gain {gain('pk', 10, true_eig('pk', design)):.3f}"
+        f"gap: {design.flatten().tolist()}, feasible {space.is_feasible(design)}, "
+        f"gain {gain('pk', 10, true_eig('pk', design)):.3f}"
     )
     pool = 24 * torch.rand(400, 1, dtype=torch.float64, generator=generator(seed, "pool"))
     design = bed.optimize_design(
         model, bed.DesignSpace.from_candidates(pool), 5, seed=seed, progress=False
     ).design
     print(
-        f"pool: {design.flatten().tolist()}, true EIG {true_eig('pk', design):.3f}, exact exchange {exact_exchange(pool, 5):.3f}"
+        f"pool: {design.flatten().tolist()}, true EIG {true_eig('pk', design):.3f}, "
+        f"exact exchange {exact_exchange(pool, 5):.3f}"
     )
 
 

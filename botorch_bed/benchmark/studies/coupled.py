@@ -27,7 +27,8 @@ def epidemic(q: int, seed: int) -> None:
     problem, began = sir(), time.process_time()
     result = bed.optimize_design(problem.model, problem.space, q, seed=seed, progress=False)
     print(
-        f"{result.design.flatten().numpy().round(1)}, {result.eig}, {time.process_time() - began:.0f} CPU seconds"
+        f"{result.design.flatten().numpy().round(1)}, {result.eig}, "
+        f"{time.process_time() - began:.0f} CPU seconds"
     )
     inner = problem.space.evenly_spaced(2 * q + 1)[1::2]
     designs = {"ours": result.design, "even": problem.space.evenly_spaced(q), "even, inner": inner}

@@ -35,7 +35,8 @@ def main(
         ours, exact = both_summaries(problem, result, torch.tensor(problem.true_theta), noise)
         shift, stretch = (ours[0] - exact[0]) / exact[1], ours[1] / exact[1]
         print(
-            f"true theta: mean error / sd {shift.numpy().round(2)}, sd ratio {stretch.numpy().round(2)}"
+            f"true theta: mean error / sd {shift.numpy().round(2)}, "
+            f"sd ratio {stretch.numpy().round(2)}"
         )
     if experiments:
         truths, began = problem.model.sample_parameters(experiments, seed=seed), time.process_time()

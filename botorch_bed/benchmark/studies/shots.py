@@ -1,4 +1,4 @@
-"""Tuning a qubit in 100 shots: the black-box loop, the same loop told the truth, and a static design."""
+"""A qubit in 100 shots: the black-box loop, the same loop told the truth, and a static design."""
 
 import time
 
@@ -61,11 +61,13 @@ def main(runs: int = 100, first: int = 0, route: list[str] | None = None) -> Non
             means = [adaptive(model, run, seconds) for run in range(first, first + runs)]
             times = torch.tensor(seconds)
             print(
-                f"CPU seconds a shot: median {times.median():.3f}, mean {times.mean():.3f}, most {times.max():.1f}, {(times > 0.2).double().mean():.1%} over 0.2"
+                f"CPU seconds a shot: median {times.median():.3f}, mean {times.mean():.3f}, "
+                f"most {times.max():.1f}, {(times > 0.2).double().mean():.1%} over 0.2"
             )
         errors = torch.stack(means) - torch.tensor(problem.true_theta)
         print(
-            f"{name}: RMSE {errors.square().mean(0).sqrt().numpy().round(3)}, median error {errors.abs().median(0).values.numpy().round(3)}",
+            f"{name}: RMSE {errors.square().mean(0).sqrt().numpy().round(3)}, "
+            f"median error {errors.abs().median(0).values.numpy().round(3)}",
             flush=True,
         )
 

@@ -20,7 +20,8 @@ def main(seed: int = 0, independent: bool = True) -> None:
         ours, theirs = (problem.eig(design, [index]) for design in (result.design, plain))
         print(
             f"theta[{index}]: {result.design.flatten().numpy().round(2)}, gain "
-            f"{(ours - random) / (best - random):.2f} (untargeted {(theirs - random) / (best - random):.2f}), "
+            f"{(ours - random) / (best - random):.2f} "
+            f"(untargeted {(theirs - random) / (best - random):.2f}), "
             f"true EIG {ours:.2f}, {result.eig}"
         )
 

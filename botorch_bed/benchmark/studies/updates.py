@@ -26,7 +26,8 @@ def main(seed: int = 0) -> None:
             (draws.std(0) / sd - 1).abs().max(),
         )
         print(
-            f"{count} {route}: mean off by {shift:.2f} sd, sd by {stretch:.0%}, {time.process_time() - began:.0f} CPU seconds"
+            f"{count} {route}: mean off by {shift:.2f} sd, sd by {stretch:.0%}, "
+            f"{time.process_time() - began:.0f} CPU seconds"
         )
 
     for count in SIZES:

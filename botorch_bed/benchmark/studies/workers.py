@@ -68,7 +68,8 @@ def main() -> None:
         victim.join()
         same = torch.equal(design(fuse, folder), undisturbed)
         print(
-            f"killed (exit {victim.exitcode}) and resumed: same design {same}, {fuse.stat().st_size} calls in all"
+            f"killed (exit {victim.exitcode}) and resumed: same design {same}, "
+            f"{fuse.stat().st_size} calls in all"
         )
         with (
             LocalCluster(
