@@ -57,6 +57,7 @@ def as_observation(y: ArrayLike, q: int, num_outcomes: int | None, *, allow_nan:
         row = int(unusable.any(1).nonzero()[0])
         raise InputError(
             f"Observation {row} is {values[row].tolist()}: NaN and inf are not outcomes. "
-            "Leave a measurement that was not taken out of both the outcomes and the design."
+            "Flag a measurement that was not taken with skipped=, or leave its row out of both "
+            "the outcomes and the design."
         )
     return values

@@ -1,5 +1,6 @@
 """A design, what it is worth, and the way from its outcomes to a posterior."""
 
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from botorch_bed.arrays import ArrayLike
 from botorch_bed.critics import Critic
 from botorch_bed.emulator import Emulator
-from botorch_bed.errors import InputError
+from botorch_bed.errors import BedWarning, InputError
 from botorch_bed.estimate import Estimate
 from botorch_bed.estimation import learn_critic
 from botorch_bed.inference import Calibration, Posterior
@@ -69,6 +70,7 @@ class DesignResult:
             n_jobs=n_jobs,
         )
         seed = split_seed(self.seed, "posterior") if seed is None else resolve_seed(seed)
+        self._warn_if_far_outside(observation.design)
         as_planned = torch.equal(observation.design, plan)
         model = (
             self.model.replace(learned=(self.critic,))
@@ -97,6 +99,19 @@ class DesignResult:
     def save(self, folder: str | Path) -> None:
         """Write JSON and safetensors files, which `load_result` reads."""
         write_result(Path(folder), self)
+
+    def _warn_if_far_outside(self, design: Tensor) -> None:
+        low, high = torch.cat([self.space.bounds, self.space.fixed]).aminmax(dim=0)
+        far = ((design < 2 * low - high) | (design > 2 * high - low)) & (low < high)
+        if far.any():
+            row, column = far.nonzero()[0].tolist()
+            warnings.warn(
+                f"A measurement has {self.space.names[column]} = {design[row, column]:.6g}, far "
+                f"outside the bounds of {low[column]:.6g} to {high[column]:.6g}. It is used as "
+                "given, so check its units and its decimal mark.",
+                BedWarning,
+                stacklevel=3,
+            )
 
     def _critic_of_theta(self, runner: Runner, seed: int) -> Critic:
         """The design's critic; or, if that knows only the targets, one trained now and kept."""

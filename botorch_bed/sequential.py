@@ -1,5 +1,6 @@
 """Designing round after round: ask for measurements, take them, and tell their outcomes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
@@ -21,6 +22,7 @@ from botorch_bed.methods import Auto, EmulatorDesign, Found, Method, Task, as_me
 from botorch_bed.methods.reuse import ReusedEmulator
 from botorch_bed.model import SimulatorModel
 from botorch_bed.optimization import search
+from botorch_bed.pending import without_rows
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
 from botorch_bed.simulators.rearranged import SeparateRuns
@@ -100,7 +102,7 @@ class DesignLoop:
             if q > 1 or len(pending):
                 raise InputError(
                     "A policy decides one measurement at a time. Ask for one, and tell its "
-                    "outcome before the next."
+                    "outcome or cancel it before the next."
                 )
             rows, critic = as_design(self.method.next_design(self.design, self.y)), None
             self._check_allowed(rows)
@@ -128,38 +130,62 @@ class DesignLoop:
         self.y = torch.cat([self.y.reshape(-1, observation.y.shape[1]), observation.y[taken]])
         self.design = torch.cat([self.design, rows[taken]])
         self.num_simulations += runner.num_simulations
-        self.cancel(rows)
+        self.pending_runs, _ = without_rows(self.pending_runs, rows, self.space)
 
     def cancel(self, design: ArrayLike) -> None:
         """Take these rows, once each, off the pending list."""
-        for row in as_design(design, self.space.dim):
-            for index, run in enumerate(self.pending_runs):
-                if len(matches := (run == row).all(1).nonzero()):
-                    self.pending_runs[index] = torch.cat(
-                        [run[: matches[0, 0]], run[matches[0, 0] + 1 :]]
-                    )
-                    break
-        self.pending_runs = [run for run in self.pending_runs if len(run)]
+        runs, strays = without_rows(
+            self.pending_runs, as_design(design, self.space.dim), self.space
+        )
+        if strays:
+            raise InputError(
+                f"The rows {strays} are not pending. Choose from {self.pending.tolist()}."
+            )
+        self.pending_runs = runs
 
     def expected_gain(self) -> Estimate:
-        """A lower bound on what the last ask will teach, beyond what has been told."""
+        """What the last ask will teach, beyond what has been told and what else is pending.
+
+        It is a lower bound if nothing else is pending, and otherwise the difference of two.
+        """
         if self._last is None:
-            raise InputError("There is no open ask to judge. Call ask first.")
-        (rows, critic), seed = self._last, self._seed("gain")
-        runner = self._runner(len(rows))
-        count = min(_GAIN_RUNS, runner.affordable(10 * _GAIN_RUNS) // 4)
-        if self._model.likelihood is None and critic is None:
-            reusable = self._model.emulator if self._model.independent else None
-            critic = (
-                reusable
-                if reusable and reusable.explored
-                else learn_critic(self._model, rows, runner, count, seed)
+            raise InputError(
+                "There is no plan to judge: it must be the latest, made in this process, and "
+                "without outcomes yet. Ask for measurements first."
             )
-        scorer = self._model.likelihood or critic
-        assert scorer is not None
-        estimate = summarize(*held_out_terms(self._model, scorer, rows, runner, count, seed))
+        rows, critic = self._last
+        others, _ = without_rows(self.pending_runs[::-1], rows, self.space)
+        runner = self._runner(len(rows) + sum(map(len, others)))
+        terms, ceilings = self._gain_terms(runner, [*others, rows], critic, 2 if others else 1)
+        estimate = summarize(terms, ceilings)
+        if others:
+            before, _ = self._gain_terms(runner, others, None, 1)
+            count = min(len(terms), len(before))
+            rise = Estimate.from_terms(terms[:count] - before[:count], "point")
+            estimate = replace(rise, saturated=estimate.saturated, note=estimate.note)
         self.num_simulations += runner.num_simulations
         return estimate if estimate.saturated else replace(estimate, note="")
+
+    def _gain_terms(
+        self, runner: Runner, runs: list[Tensor], critic: Critic | None, num_shares: int
+    ) -> tuple[Tensor, Tensor]:
+        """The bound's terms for these runs together, on one share of what `runner` has left."""
+        model, rows, seed = self._over(runs), torch.cat(runs), self._seed("gain")
+        runner.simulator = model.simulator
+        spare = runner.affordable(0) - runner.affordable(0) // num_shares
+        count = min(_GAIN_RUNS, (runner.affordable(10 * _GAIN_RUNS) - spare) // 4)
+        lasting = model.emulator if model.independent else None
+        scorer = model.likelihood or critic or (lasting if lasting and lasting.explored else None)
+        scorer = scorer or learn_critic(model, rows, runner, count + spare, seed)
+        return held_out_terms(model, scorer, rows, runner, count, seed)
+
+    def _over(self, runs: list[Tensor]) -> SimulatorModel:
+        """The model whose design is these runs' rows in turn, each run simulated on its own."""
+        if len(runs) == 1 or self._model.independent:
+            return self._model
+        groups = torch.arange(sum(map(len, runs))).split([len(run) for run in runs])
+        simulator = SeparateRuns(self._model.simulator, groups)
+        return self._model.replace(simulator=simulator, likelihood=None, learned=())
 
     def run(
         self,
@@ -170,7 +196,13 @@ class DesignLoop:
         min_gain: float | None = None,
     ) -> Posterior:
         """Ask, `measure(design)` and tell, until a round would teach less than `min_gain` nats."""
-        for _ in range(check_count("num_rounds", num_rounds)):
+        check_count("num_rounds", num_rounds)
+        if len(self.design) + num_rounds > (horizon := getattr(self.method, "horizon", math.inf)):
+            raise InputError(
+                f"The policy takes {horizon} measurements in all, of which {len(self.design)} are "
+                f"done, so it cannot run {num_rounds} more. Train one with a longer horizon."
+            )
+        for _ in range(num_rounds):
             design = self.ask(q)
             if min_gain is not None and self.expected_gain().value < min_gain:
                 self.cancel(design)
@@ -180,6 +212,14 @@ class DesignLoop:
 
     def _check_allowed(self, row: Tensor) -> None:
         space = self.space
+        own, given = (
+            list(s.categories.values()) for s in (getattr(self.method, "space", space), space)
+        )
+        if own != given:
+            raise InputError(
+                f"The policy was trained with the categories {own}, but the space has {given}. "
+                "List them alike, in the same order."
+            )
         if row.shape[1] != space.dim or not torch.allclose(space.snap(row), row, 1e-6, 0.0):
             raise InputError(
                 f"The policy chose {row[0].tolist()}, which is outside {space}. Use a policy that "
@@ -187,17 +227,10 @@ class DesignLoop:
             )
 
     def _search(self, method: Method, q: int, pending: Tensor) -> Found:
-        space, model, total = (
-            self.space.without(self.design).with_fixed(pending),
-            self._model,
-            q + len(pending),
-        )
+        space, total = self.space.without(self.design).with_fixed(pending), q + len(pending)
         space.check(total)
-        runner = self._runner(total)
-        if len(pending) and not model.independent:
-            sizes = [*map(len, self.pending_runs), q]
-            runner.simulator = SeparateRuns(model.simulator, torch.arange(total).split(sizes))
-            model = model.replace(simulator=runner.simulator, likelihood=None, learned=())
+        model, runner = self._over([*self.pending_runs, torch.zeros(q)]), self._runner(total)
+        runner.simulator = model.simulator
         task = Task(model, space, total, runner, self._seed("ask"))
         if isinstance(method, Auto | EmulatorDesign) and ReusedEmulator.applies(task):
             found = ReusedEmulator(

@@ -11,9 +11,9 @@ from botorch_bed.methods import EmulatorDesign
 from botorch_bed.optim.emulated import DesignOnEmulator
 
 QUICK = EmulatorDesign(
-    num_training_steps=700,
+    num_training_steps=1000,
     designer=DesignOnEmulator(
-        num_draws=256, num_anchors=64, num_candidates=40, num_restarts=2, num_polish_steps=5
+        num_draws=256, num_anchors=64, num_candidates=40, num_restarts=2, num_polish_steps=10
     ),
 )
 LINE_PRIOR = {"intercept": Normal(0.0, 1.0), "slope": Normal(0.0, 1.0)}

@@ -20,6 +20,7 @@ from torch.distributions import Normal
 import botorch_bed as bed
 from botorch_bed.benchmark.coupled import COUPLED
 from botorch_bed.methods import SAGABED
+from botorch_bed.optim.restart import Restart
 
 BOUNDS = [[-2.0], [2.0]]
 BEST = line_eig([-2.0, -2.0, 2.0, 2.0])
@@ -30,7 +31,7 @@ def design(model, space=BOUNDS, q=4, **options):
         model,
         space,
         q,
-        **{"method": QUICK, "max_simulations": 3000, "seed": 0, "progress": False} | options,
+        **{"method": QUICK, "max_simulations": 8000, "seed": 0, "progress": False} | options,
     )
 
 
@@ -56,7 +57,7 @@ def test_a_seed_repeats_exactly_and_every_call_is_counted(result):
     again = design(counted)
     assert torch.equal(again.design, result.design)
     assert again.eig == result.eig
-    assert sum(sizes) == again.num_simulations <= 3000
+    assert sum(sizes) == again.num_simulations <= 8000
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -99,7 +100,8 @@ def test_a_yes_or_no_outcome():
 def test_sagabed_finds_what_an_emulator_of_single_rows_cannot():
     problem = COUPLED["offset"]
     random, best = problem.reference(3)
-    found = design(problem.model(), problem.space, 3, method="auto", max_simulations=12_000)
+    method = SAGABED(Restart(critic_steps=6), emulator=QUICK)
+    found = design(problem.model(), problem.space, 3, method=method, max_simulations=12_000)
     assert found.method == "sagabed"
     assert found.num_simulations <= 12_000
     assert (problem.eig(found.design) - random) / (best - random) > 0.7

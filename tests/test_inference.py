@@ -6,6 +6,7 @@ from models import (
     QUICK,
     assert_matches,
     line,
+    line_eig,
     line_log_likelihood,
     line_model,
     line_posterior,
@@ -15,7 +16,7 @@ from torch.distributions import Gamma
 
 import botorch_bed as bed
 from botorch_bed.benchmark.coupled import COUPLED
-from botorch_bed.inference.diagnostics import posterior_error
+from botorch_bed.inference.diagnostics import find_outlier, posterior_error
 from botorch_bed.seeding import generator
 
 
@@ -100,7 +101,7 @@ def test_a_prior_of_draws_is_reweighted():
 def test_an_observation_far_outside_the_model_is_reported():
     x, y = data(10)
     y[3] += 50
-    with pytest.warns(bed.BedWarning, match="Observation 3 .* outside what the model can produce"):
+    with pytest.warns(bed.BedWarning, match=r"Observation 3 .* outside what the model can produce"):
         posterior = explicit().condition_on_observations(x, y, seed=0).prior
     assert_matches(posterior, *line_posterior(x, y))
 
@@ -154,3 +155,21 @@ def test_the_loop_stops_when_little_is_left_to_learn(trained):
     # In closed form, rounds gain 1.65, 0.57, 0.35, 0.26 and 0.20 nats.
     assert len(loop.design) in (4, 6, 8)
     assert not len(loop.pending)
+
+
+def test_a_rounded_row_is_no_longer_pending_and_the_gain_allows_for_what_is(trained):
+    loop = bed.DesignLoop(trained, [-2, 2], seed=0)
+    first, second = loop.ask(2), loop.ask(2)
+    gain = loop.expected_gain()
+    assert abs(gain.value - (line_eig(loop.pending) - line_eig(first))) < 4 * gain.stderr
+    loop.tell(first * 0.99, [0.0, 1.0])
+    assert torch.allclose(loop.pending.sort(0).values, second, atol=0.08)
+    with pytest.raises(bed.InputError, match="not pending"):
+        loop.cancel([[0.123]])
+
+
+@pytest.mark.parametrize("count", [-1.0, 2.5])
+def test_a_value_that_cannot_be_a_count_is_reported(count):
+    simulated, rows = torch.arange(100.0).double().reshape(50, 2, 1), torch.zeros(2, 1)
+    assert "whole numbers" in find_outlier(torch.tensor([[3.0], [count]]), simulated, rows)
+    assert find_outlier(torch.tensor([[3.0], [0.0]]), simulated, rows) is None

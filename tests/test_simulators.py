@@ -2,6 +2,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
+import scipy.stats
 import torch
 from models import LINE_PRIOR, line, line_model
 
@@ -10,7 +11,12 @@ from botorch_bed.benchmark.coupled import COUPLED
 from botorch_bed.problems import PROBLEMS
 from botorch_bed.simulators import Runner
 from botorch_bed.simulators.checks import check_simulator
-from botorch_bed.simulators.independence import OTHER_ROWS, SHARED_NOISE, find_coupling
+from botorch_bed.simulators.independence import (
+    OTHER_ROWS,
+    SHARED_FAILURE,
+    SHARED_NOISE,
+    find_coupling,
+)
 
 BOUNDS = [[-1.0], [1.0]]
 
@@ -215,3 +221,22 @@ def test_a_longer_design_counts_in_proportion_and_the_budget_holds():
     assert runner.num_simulations == 40
     with pytest.raises(bed.BudgetError):
         runner.run(theta[:1], torch.ones(1, 1).double(), 0)
+
+
+@pytest.mark.parametrize(("whole_run", "cause"), [(True, SHARED_FAILURE), (False, None)])
+def test_a_failure_that_takes_the_whole_run_couples_its_rows(whole_run, cause):
+    def simulator(theta, design, rng):
+        fails = theta[:, :1] * design[:, 0] > 1
+        fails = fails.any(1, keepdims=True) if whole_run else fails
+        return np.where(fails, np.nan, line(theta, design, rng))
+
+    model = bed.SimulatorModel.from_numpy(simulator, LINE_PRIOR, on_failure="missing")
+    design = torch.tensor([[0.2], [1.0], [2.0], [4.0]], dtype=torch.float64)
+    assert find_coupling(Runner(model.simulator, 4), model.prior, design, design, 100, 0) == cause
+
+
+def test_a_misnamed_generator_or_an_unfrozen_prior_is_named():
+    with pytest.raises(bed.InputError, match="named rng"):
+        bed.SimulatorModel.from_numpy(lambda theta, design, gen: None, LINE_PRIOR)
+    with pytest.raises(bed.InputError, match="family"):
+        bed.SimulatorModel.from_numpy(line, {"a": scipy.stats.lognorm})

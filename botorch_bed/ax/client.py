@@ -141,6 +141,8 @@ class DesignClient(Client):
         self, max_trials: int, fixed_parameters: Parameters | None = None
     ) -> dict[int, Parameters]:
         """One joint design of `max_trials` measurements, as a running trial for each."""
+        if self._maybe_experiment is None:
+            raise InputError("There is no experiment yet. Call configure_experiment first.")
         q = check_count("max_trials", max_trials, MAX_MEASUREMENTS)
         fixed = ObservationFeatures(dict(fixed_parameters)) if fixed_parameters else None
         # `Client`'s own refuses to go on without an objective.
@@ -174,6 +176,10 @@ class DesignClient(Client):
     ) -> None:
         """As `Client`'s, which would take a misspelt outcome for a new metric."""
         outcomes = self.node.campaign.outcomes
+        if not isinstance(raw_data, Mapping):
+            raise InputError(
+                f"Expected raw_data by name, as in {{{outcomes[0]!r}: 1.0}}, not {raw_data!r}."
+            )
         if unknown := [name for name in raw_data if name not in self._experiment.metrics]:
             raise InputError(
                 f"Expected the outcomes {list(outcomes)}, but got {unknown}. Correct the name, or "
@@ -193,7 +199,7 @@ class DesignClient(Client):
     ) -> TrialStatus:
         """As `Client`'s. An outcome that is left out was not measured, but one must be there."""
         outcomes = self.node.campaign.outcomes
-        if raw_data:
+        if raw_data is not None and raw_data != {}:
             self.attach_data(trial_index, raw_data, progression)
         if not any(name in (raw_data or ()) for name in outcomes):
             attached = self._experiment.lookup_data([trial_index]).metric_names

@@ -124,7 +124,7 @@ class DesignNode(ExternalGenerationNode):
         return self._loop().posterior()
 
     def expected_gain(self) -> Estimate:
-        """A lower bound on what the latest plan will teach. Ask before its outcomes come in."""
+        """What the latest plan will teach. Ask before its outcomes come in."""
         return self._loop().expected_gain()
 
     @contextmanager

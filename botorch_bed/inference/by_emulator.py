@@ -169,7 +169,8 @@ def _warn_if_alarming(error: float) -> None:
     if error > _ALARMING:
         warnings.warn(
             f"The learned likelihood is still off by about {error:.1f} posterior standard "
-            "deviations near this posterior. Allow more simulations, or give log_likelihood=.",
+            "deviations near this posterior. Allow more simulations, and check that the simulator "
+            "has not changed since the design was made.",
             BedWarning,
             stacklevel=5,
         )

@@ -89,7 +89,7 @@ def condition(
     before = predict(prior)
     if before is not None:
         as_observation(y, len(design), before.shape[2], allow_nan=True)
-    outlier = None if before is None else find_outlier(y, before)
+    outlier = None if before is None else find_outlier(y, before, design)
     belief, learned = Posterior.of(prior, seed), critic
     if likelihood is not None and (taken.all() or (independent and whole_rows)):
         posterior = belief.updated(
@@ -120,7 +120,7 @@ def condition(
             runner, prior, critic if usable else None, design, y, skipped, seed
         )
     if outlier is None and (after := predict(posterior)) is not None:
-        outlier = find_outlier(y, after)
+        outlier = find_outlier(y, after, design)
     if outlier is not None:
         warnings.warn(outlier, BedWarning, stacklevel=3)
     posterior.warn_if_thin()

@@ -10,20 +10,24 @@ _STEP = 0.05
 _SIGNIFICANT = 3.5
 
 
-def find_outlier(y: Tensor, simulated: Tensor) -> str | None:
-    """Describe an observed value that lies beyond the simulated ones by more than their range."""
+def find_outlier(y: Tensor, simulated: Tensor, design: Tensor) -> str | None:
+    """Describe a value that is far beyond the simulated ones, or cannot be a count if they are."""
     low = simulated.nan_to_num(torch.inf).amin(0)
     high = simulated.nan_to_num(-torch.inf).amax(0)
     # A rare count can be missing from a hundred simulations without being a surprise.
     counted = (simulated.nan_to_num(0.0) % 1 == 0).all(0) & (y % 1 == 0)
     margin = torch.where(counted, (high - low).clamp_min(3.0), high - low)
     outside = ((y < low - margin) | (y > high + margin)) & (low <= high)
-    if not outside.any():
+    whole = (simulated.nan_to_num(0.0) % 1 == 0).all(0).all(0) & (low < high).any(0)
+    uncountable = whole & ((y % 1 > 0) | ((y < 0) & (low >= 0).all(0)))
+    if not (outside := outside | uncountable).any():
         return None
     row, column = outside.nonzero()[0].tolist()
+    kind = "are whole numbers" if uncountable[row, column] else "run"
     return (
-        f"Observation {row} is {y[row, column]:.4g}, which lies outside what the model can "
-        f"produce: its simulations run from {low[row, column]:.4g} to {high[row, column]:.4g}. "
+        f"Observation {row} (counting from 0), at {design[row].tolist()}, is {y[row, column]:.4g}, "
+        f"which lies outside what the model can produce: its simulations {kind} "
+        f"from {low[row, column]:.4g} to {high[row, column]:.4g}. "
         "Do not trust the posterior. Check the value and its units, or widen the prior "
         "or the noise."
     )

@@ -59,6 +59,11 @@ def _as_block(name: str, block: Any) -> "Prior | _TorchBlock | _ScipyBlock":
         return block
     if isinstance(block, Distribution):
         return _TorchBlock(block)
+    if hasattr(block, "rvs") and callable(block):
+        raise InputError(
+            f"The prior of {name!r} is a family of distributions. Call it with its arguments, "
+            "as in norm(0, 1)."
+        )
     if hasattr(block, "rvs"):
         return _ScipyBlock(block)
     raise InputError(

@@ -79,6 +79,8 @@ def random_search(
 
 
 def as_box(bounds: ArrayLike) -> DesignSpace:
+    if isinstance(bounds, DesignSpace):
+        raise InputError("ProBO searches a plain box. Pass 2 x d bounds, such as space.bounds.")
     return DesignSpace(as_float64(bounds, "the 2 x d bounds"))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from botorch_bed.errors import InputError
 from botorch_bed.seeding import split_seed
 from botorch_bed.simulators.base import OnFailure, Simulator, in_best_precision
 
@@ -30,7 +31,15 @@ class FunctionSimulator(Simulator):
         )
         self.numpy, self.device = numpy, device
         self.differentiable = not numpy
-        self.takes_rng = "rng" in inspect.signature(function).parameters
+        signature = inspect.signature(function)
+        self.takes_rng = "rng" in signature.parameters
+        try:
+            signature.bind(None, None, **({"rng": None} if self.takes_rng else {}))
+        except TypeError as error:
+            raise InputError(
+                f"Expected a simulator that takes (theta, design) or (theta, design, rng), but it "
+                f"takes {signature}. The generator's argument must be named rng."
+            ) from error
 
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Any:
         extra = {"rng": np.random.default_rng(split_seed(seed, "rng"))} if self.takes_rng else {}

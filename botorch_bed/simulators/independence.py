@@ -16,6 +16,7 @@ _MOST_PAIRED = 96
 _MOST_PROMISED_ROWS = 48
 
 SHARED_NOISE = "at one theta, the measurements of a run are correlated"
+SHARED_FAILURE = "a failure at one row takes the other rows with it"
 OTHER_ROWS = "a measurement changes with its place in the design, or with the other rows"
 
 
@@ -29,6 +30,8 @@ def find_coupling(
     """
     if len(design) == 1:
         return None
+    if runner.simulator.on_failure == "missing" and _fail_together(runner, prior, design, seed):
+        return SHARED_FAILURE
     first = _statistics(runner, prior, design, spare_rows, count, split_seed(seed, "suspect"))
     if not (suspects := [name for name, value in first.items() if value > _SUSPECT]):
         return None
@@ -60,6 +63,25 @@ def rows_are_independent(
             "independent=True, or make whatever the measurements share a parameter."
         )
     return coupling is None
+
+
+def _fail_together(runner: Runner, prior: Prior, design: Tensor, seed: int) -> bool:
+    """Whether a row that fails along with all the others succeeds without them."""
+    seed, size = split_seed(seed, "failures"), 12
+    if runner.affordable(1000) < 300:
+        return False
+    theta = prior.sample(48, seed)
+    doomed = theta[runner.run(theta, design, seed).isnan().flatten(1).all(1)]
+    ends = design[torch.cat([design.argmin(0), design.argmax(0)]).unique()[:3]]
+    designs = [design, *(row.expand_as(design) for row in ends)]
+    for row in doomed[:2]:
+        jobs = [
+            Job(row.repeat(size, 1), rows, split_seed(seed, i)) for i, rows in enumerate(designs)
+        ]
+        together, *alone = runner.run_all(jobs)
+        if together.isnan().all() and any(not y.isnan().all(2).any() for y in alone):
+            return True
+    return False
 
 
 def _statistics(
