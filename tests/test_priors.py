@@ -80,3 +80,11 @@ def test_borrowed_generators_are_given_back():
 def test_bad_priors_and_targets_are_named(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_a_shifted_distribution_keeps_the_edge_of_its_support():
+    shifted = dist.TransformedDistribution(dist.Exponential(1.0), dist.AffineTransform(5.0, 1.0))
+    assert as_prior({"a": shifted}).log_prob(torch.tensor([[4.0], [7.0]]).double()).tolist() == [
+        -np.inf,
+        -2.0,
+    ]

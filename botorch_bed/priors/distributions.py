@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform, biject_to
+from torch.distributions import (
+    ComposeTransform,
+    Distribution,
+    Independent,
+    Transform,
+    TransformedDistribution,
+    biject_to,
+)
 
 from botorch_bed.errors import InputError
 from botorch_bed.priors.base import Prior, column_names
@@ -89,7 +96,7 @@ class _TorchBlock:
 
     def log_prob(self, theta: Tensor) -> Tensor:
         values = theta.to(self.device).reshape(len(theta), *self.example.shape)
-        inside = self.distribution.support.check(values).reshape(len(theta), -1).all(1)
+        inside = _is_supported(self.distribution, values)
         keep = inside.reshape(-1, *[1] * self.example.ndim)
         log_prob = self.distribution.log_prob(torch.where(keep, values, self.example))
         return log_prob.reshape(len(theta), -1).sum(1).masked_fill(~inside, -torch.inf).cpu()
@@ -120,6 +127,16 @@ class _ScipyBlock:
         assert self.density is not None
         values = self.density(theta.detach().numpy().reshape(len(theta), *self.shape))
         return torch.as_tensor(values, dtype=torch.float64).reshape(len(theta), -1).sum(1)
+
+
+def _is_supported(distribution: Distribution, values: Tensor) -> Tensor:
+    """For each of n values. A transformed distribution declares only its last transform's range."""
+    inside = distribution.support.check(values).reshape(len(values), -1).all(1)  # type: ignore[union-attr]
+    if isinstance(distribution, TransformedDistribution):
+        values = ComposeTransform(distribution.transforms).inv(values)
+    if isinstance(distribution, TransformedDistribution | Independent):
+        inside &= _is_supported(distribution.base_dist, values)
+    return inside
 
 
 def fills_its_space(distribution: Any) -> bool:
