@@ -70,7 +70,9 @@ def optimize_design(
     with tqdm(desc="Designing", unit=" simulations", disable=not progress, leave=False) as bar:
         task.bar, runner.on_progress = bar, bar.update
         try:
-            return _finish(task, search(task, searcher, name))
+            result = _finish(task, search(task, searcher, name))
+            warn_of_note(result.eig)
+            return result
         except KeyboardInterrupt:
             if not task.history:
                 raise
@@ -103,7 +105,6 @@ def _finish(task: Task, found: Found) -> DesignResult:
     scorer = model.likelihood or critic
     assert scorer is not None
     eig = summarize(*held_out_terms(model, scorer, rows, runner, task.reserve, task.seed))
-    warn_of_note(eig)
     return DesignResult(
         design,
         eig,
