@@ -14,7 +14,7 @@ test: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 $(VENV)/.library: setup.cfg
 	$(PYTHON) -m venv $(VENV)
