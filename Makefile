@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # Pinned for development only; the library's own range is open.
 TORCH := torch==2.13.0
 
+# Installs skip compiling, so modules must be able to keep their bytecode from first use.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test
 
 demo: $(VENV)/.library
