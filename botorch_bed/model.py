@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from botorch.acquisition.objective import PosteriorTransform
@@ -14,7 +14,7 @@ from botorch_bed.critics import Critic
 from botorch_bed.emulator import Emulator
 from botorch_bed.errors import InputError
 from botorch_bed.inference import Observation, Posterior, condition
-from botorch_bed.limits import check_count
+from botorch_bed.limits import MAX_OUTCOMES, check_count
 from botorch_bed.predictive import Predictive, predict
 from botorch_bed.priors import Prior, Targets, as_prior
 from botorch_bed.priors.targets import TargetSpec
@@ -30,8 +30,10 @@ from botorch_bed.simulators.agreement import check_likelihood
 from botorch_bed.simulators.base import OnFailure
 from botorch_bed.simulators.checks import check_simulator
 from botorch_bed.simulators.pyro_likelihood import pyro_likelihood
-from botorch_bed.simulators.pyro_model import PyroSimulator, pyro_prior
+from botorch_bed.simulators.pyro_model import PyroSimulator
+from botorch_bed.simulators.pyro_prior import pyro_prior
 from botorch_bed.simulators.pyro_sites import PyroProgram
+from botorch_bed.simulators.rearranged import SomeOutcomes
 
 
 class SimulatorModel(Model):
@@ -49,6 +51,7 @@ class SimulatorModel(Model):
         vectorized: False if the simulator takes one theta, of shape `p`, at a time.
         batched_design: True if it also takes `n x q x d`, a design for each theta.
         on_failure: "raise" stops at a NaN or an exception; "missing" makes it an outcome.
+        num_outcomes: Outcomes a measurement. If it is left out, the first run shows it.
     """
 
     def __init__(
@@ -63,6 +66,7 @@ class SimulatorModel(Model):
         vectorized: bool = True,
         batched_design: bool = False,
         on_failure: OnFailure = "raise",
+        num_outcomes: int | None = None,
     ) -> None:
         super().__init__()
         self.prior: Prior = as_prior(prior, parameter_names)
@@ -75,8 +79,11 @@ class SimulatorModel(Model):
                 batched_design=batched_design,
                 on_failure=on_failure,
             )
+        if num_outcomes is not None:
+            simulator = copy.copy(simulator)
+            simulator.num_outcomes = check_count("num_outcomes", num_outcomes, MAX_OUTCOMES)
         self.simulator = simulator
-        numpy = isinstance(simulator, FunctionSimulator) and simulator.numpy
+        numpy = simulator.numpy
         if log_likelihood is not None and not isinstance(log_likelihood, Likelihood):
             log_likelihood = FunctionLikelihood(
                 log_likelihood,
@@ -151,8 +158,8 @@ class SimulatorModel(Model):
 
     @property
     def num_outputs(self) -> int:
-        """Outcomes a measurement; 1 until a simulation has shown otherwise."""
-        return self.simulator.num_outcomes or 1
+        """Outcomes a measurement. Unless that was declared or seen, one trial run finds it."""
+        return self.simulator.count_outcomes(self.prior.reference_draws[:2])
 
     @property
     def batch_shape(self) -> torch.Size:
@@ -202,6 +209,7 @@ class SimulatorModel(Model):
         Y: ArrayLike,
         *,
         skipped: ArrayLike | None = None,
+        noise: None = None,
         seed: int | None = None,
         max_simulations: int | None = None,
         n_jobs: int = 1,
@@ -212,6 +220,11 @@ class SimulatorModel(Model):
         fresh run at the same theta. `skipped` flags rows, or single outcomes, that were part of
         the run but were not measured.
         """
+        if noise is not None:
+            raise InputError(
+                "A SimulatorModel takes no noise=, because the simulator draws its own. If the "
+                "noise differs between measurements, make its level a column of the design."
+            )
         observation = self.check_observation(X, Y, skipped)
         runner = Runner(
             self.simulator, len(observation.design), max_simulations=max_simulations, n_jobs=n_jobs
@@ -219,6 +232,23 @@ class SimulatorModel(Model):
         posterior, learned = self.infer(runner, observation, None, resolve_seed(seed))
         kept = (learned,) if isinstance(learned, Emulator) else self.learned
         return self.replace(prior=posterior, learned=kept)
+
+    def fantasize(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InputError(
+            "A SimulatorModel cannot fantasize: that needs a batch of posteriors, one for each "
+            "imagined outcome, which only a GP gives cheaply. Allow for planned measurements with "
+            "X_pending=, or simulate one outcome and call condition_on_observations."
+        )
+
+    def subset_output(self, idcs: Sequence[int]) -> Self:
+        """The model of just these outcomes, with the same belief. It has no likelihood."""
+        count = self.num_outputs
+        if not len(idcs) or not all(0 <= index < count for index in idcs):
+            raise InputError(f"Expected indices of outcomes from 0 to {count - 1}, not {idcs}.")
+        if list(idcs) == list(range(count)):
+            return self
+        simulator = SomeOutcomes(self.simulator, idcs)
+        return self.replace(simulator=simulator, likelihood=None, learned=())
 
     def check(self, runner: Runner, design: Tensor, seed: int) -> None:
         """Pilot simulations, which refuse a faulty simulator or a likelihood unlike it."""
@@ -233,10 +263,7 @@ class SimulatorModel(Model):
         """A user's design and outcomes as tensors, or an error that says what is wrong."""
         if dim is None and isinstance(self.prior, Posterior) and self.prior.evidence:
             dim = self.prior.evidence[0].design.shape[1]
-        can_fail = self.simulator.on_failure == "missing"
-        return Observation.checked(
-            design, y, skipped, dim=dim, num_outcomes=self.simulator.num_outcomes, can_fail=can_fail
-        )
+        return Observation.checked(self.simulator, design, y, skipped, dim)
 
     def infer(
         self,
@@ -275,6 +302,6 @@ class SimulatorModel(Model):
         clone = copy.copy(self)
         clone.__dict__.update(attributes)
         spec = clone.targets.spec if isinstance(clone.targets, Targets) else clone.targets
-        numpy = isinstance(clone.simulator, FunctionSimulator) and clone.simulator.numpy
+        numpy = clone.simulator.numpy
         clone.targets = None if spec is None else Targets(spec, clone.prior, numpy=numpy)
         return clone

@@ -17,7 +17,7 @@ from botorch_bed.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.methods import Method
 from botorch_bed.model import SimulatorModel
 from botorch_bed.optimization import optimize_design
-from botorch_bed.priors import NamedPrior
+from botorch_bed.priors.distributions import RivalPriors
 from botorch_bed.result import DesignResult
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
@@ -176,7 +176,8 @@ def which_model(
     """One model whose target is which of `models` is true. They are equally likely by default.
 
     Its first parameter, "model", is an index into them. Each one's own parameters follow, named as
-    in "linear.slope". A posterior's summary gives the probability of each.
+    in "linear.slope". A posterior's summary gives the probability of each model, and each one's
+    parameters given that it is the true one.
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise InputError('Expected at least two models by name, as in {"line": a, "curve": b}.')
@@ -197,7 +198,7 @@ def which_model(
     )
     independent = all(m.independent for m in models.values())
     return SimulatorModel(
-        simulator, NamedPrior(blocks, names), independent=independent, targets=targets
+        simulator, RivalPriors(blocks, names), independent=independent, targets=targets
     )
 
 

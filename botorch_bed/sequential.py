@@ -62,7 +62,7 @@ class DesignLoop:
         self.max_simulations, self.seed, self.n_jobs = max_simulations, resolve_seed(seed), n_jobs
         self.pending_runs: list[Tensor] = [space.fixed] if len(space.fixed) else []
         self.design = torch.zeros(0, space.dim, dtype=torch.float64)
-        self.y = torch.zeros(0, model.num_outputs, dtype=torch.float64)
+        self.y = torch.zeros(0, model.simulator.num_outcomes or 1, dtype=torch.float64)
         self.num_simulations = self._num_checked = 0
         self._last: tuple[Tensor, Critic | None] | None = None
 

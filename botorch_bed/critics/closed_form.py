@@ -1,14 +1,10 @@
 """A critic that takes milliseconds to fit, for designs at which no network has been trained."""
 
-import warnings
-
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 from torch import Tensor
-from torch.distributions import Categorical, MixtureSameFamily, MultivariateNormal
 
 from botorch_bed.critics.encoder import Outcomes
+from botorch_bed.normal_mixtures import fit_mixture, marginal
 from botorch_bed.priors import Prior, Targets
 
 _MOST_RAW_OUTCOMES = 4
@@ -33,13 +29,7 @@ class ClosedFormCritic:
             left, sizes, right = torch.linalg.svd(features - features.mean(0), full_matrices=False)
             gains = (sizes / (sizes**2 + 1e-6))[:_MOST_REGRESSORS, None]
             self.weights = right[:_MOST_REGRESSORS].T @ (gains * left.T[:_MOST_REGRESSORS] @ values)
-        points = torch.cat([values, features @ self.weights], 1).numpy()
-        with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-            fits = [
-                GaussianMixture(k, max_iter=30, reg_covar=1e-8, random_state=0).fit(points)
-                for k in (1, 5)
-            ]
-        self.mixture = min(fits, key=lambda fit: fit.bic(points))
+        self.mixture = fit_mixture(torch.cat([values, features @ self.weights], 1), (1, 5))
 
     def __call__(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
         values, summary = self._values(theta), (self._features(y) @ self.weights)[:, None]
@@ -66,9 +56,4 @@ class ClosedFormCritic:
         return torch.cat([warped, failed], 2).flatten(1).double()
 
     def _log_density(self, points: Tensor, columns: slice) -> Tensor:
-        means = torch.from_numpy(self.mixture.means_[:, columns])
-        covariances = torch.from_numpy(self.mixture.covariances_[:, columns, columns])
-        components = MultivariateNormal(means, covariances, validate_args=False)
-        return MixtureSameFamily(
-            Categorical(torch.from_numpy(self.mixture.weights_)), components
-        ).log_prob(points)
+        return marginal(self.mixture, columns).log_prob(points)

@@ -13,7 +13,6 @@ from botorch_bed.space import DesignSpace
 from botorch_bed.warp import Warp
 
 _NUM_COMPONENTS = 6
-_MOST_LEVELS = 32
 
 
 class MixtureCritic(Critic):
@@ -50,12 +49,7 @@ class MixtureCritic(Critic):
     ) -> Self:
         """A critic whose scales suit the pilot outcomes `y`."""
         source = targets or prior
-        values = [column.unique().tolist() for column in source.reference_draws.T]
-        levels: list[list[float]] = [
-            v if d and len(v) <= _MOST_LEVELS else []
-            for v, d in zip(values, source.discrete, strict=True)
-        ]
-        critic = cls(space, y.shape[1], y.shape[2], levels)
+        critic = cls(space, y.shape[1], y.shape[2], source.levels)
         critic.warp.load_state_dict(source.warp.state_dict())
         if critic.continuous:
             warped = source.warp(source.reference_draws)[:, critic.continuous]

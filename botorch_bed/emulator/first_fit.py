@@ -29,7 +29,7 @@ def first_fit(
 ) -> Emulator:
     """Train a new emulator on `count` runs, of which a few are repeated to show the noise."""
     num_twins = min(count // 6, max(64, 2000 // rows_per_run))
-    theta = prior.sample(count - num_twins, split_seed(seed, "theta"))
+    theta = prior.covering.sample(count - num_twins, split_seed(seed, "theta"))
 
     def twice(name: str) -> Measurements:
         return Measurements.simulate(

@@ -1,11 +1,8 @@
 """The variational marginal bound (Foster et al. 2019; Rainforth et al. 2024, Eq. 12)."""
 
-import warnings
 from dataclasses import dataclass
 
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 from torch import Tensor
 
 from botorch_bed.errors import InputError
@@ -13,6 +10,7 @@ from botorch_bed.estimate import Estimate
 from botorch_bed.estimators.base import Runs, TermEstimator, Terms
 from botorch_bed.estimators.pce import PCE
 from botorch_bed.model import SimulatorModel
+from botorch_bed.normal_mixtures import fit_mixture
 from botorch_bed.seeding import generator, split_seed
 from botorch_bed.simulators import Runner
 
@@ -57,18 +55,12 @@ class _Density:
         self.whole = (flat == flat.round()).all(0)
         spread = self._spread(y, seed)
         self.mean, self.sd = spread.mean(0), spread.std(0).clamp_min(1e-12)
-        points = ((spread - self.mean) / self.sd).numpy()
         sizes = [k for k in (1, 4, 12) if k == 1 or k * flat.shape[1] ** 2 < len(flat)]
-        with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-            fits = [
-                GaussianMixture(k, max_iter=30, reg_covar=1e-8, random_state=0).fit(points)
-                for k in sizes
-            ]
-        self.mixture = min(fits, key=lambda fit: fit.bic(points))
+        self.mixture = fit_mixture((spread - self.mean) / self.sd, sizes)
 
     def log_prob(self, y: Tensor, seed: int) -> Tensor:
-        points = ((self._spread(y, seed) - self.mean) / self.sd).numpy()
-        return torch.from_numpy(self.mixture.score_samples(points)) - self.sd.log().sum()
+        points = (self._spread(y, seed) - self.mean) / self.sd
+        return self.mixture.log_prob(points) - self.sd.log().sum()
 
     def _spread(self, y: Tensor, seed: int) -> Tensor:
         """By Jensen's inequality, the density at a jittered count still gives an upper bound."""

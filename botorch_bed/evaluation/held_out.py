@@ -108,7 +108,7 @@ def _fitted_log_density(
     values: Tensor, weights: Tensor, points: Tensor, targets: Targets
 ) -> Tensor:
     """`n x points`: a Student-t for the continuous targets, and frequencies for the others."""
-    discrete, floor = targets.discrete, 0.3 * weights.square().sum(1, keepdim=True)
+    discrete, floor = targets.listed, 0.3 * weights.square().sum(1, keepdim=True)
     log_density = torch.zeros(len(values), len(points), dtype=torch.float64)
     for column in discrete.nonzero()[:, 0]:
         levels, which = points[:, column].unique(return_inverse=True)

@@ -10,7 +10,7 @@ from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.inference.diagnostics import is_unusual, posterior_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
-from botorch_bed.inference.smc import Particles, move, temper
+from botorch_bed.inference.smc import renew, temper
 from botorch_bed.mi_bounds import InfoNCE
 from botorch_bed.priors import DrawsPrior, Prior
 from botorch_bed.seeding import generator, split_seed
@@ -36,8 +36,9 @@ def infer_by_critic(
     fit = partial(_RECIPE.fit, runner, targets=None, design=design, skipped=skipped)
     if critic is None:
         count = min(_FIT_RUNS, runner.affordable(2 * _FIT_RUNS) * 2 // 3)
-        recipe = CriticRecipe() if prior.normalized else _RECIPE
-        critic = recipe.fit(runner, prior, None, design, count=count, seed=seed, skipped=skipped)
+        source = prior.covering
+        recipe = CriticRecipe() if source.normalized else _RECIPE
+        critic = recipe.fit(runner, source, None, design, count=count, seed=seed, skipped=skipped)
     belief, evidence = Posterior.of(prior, seed), Evidence(critic, design, y)
     posterior, trained_on = belief.updated(evidence, seed), prior
     for attempt in range(_MOST_REFINEMENTS if prior.has_density else 0):
@@ -82,7 +83,6 @@ def _swapped(
     )
     # Those stages cannot leave the region in which the rough evidence holds, but these moves can.
     rng = generator(seed, "swap")
-    theta = particles.theta[particles.resample(len(particles.theta), rng)]
     for _ in range(2):
-        theta, _ = move(theta, base, belief.log_likelihood, fine, 1.0, rng)
-    return Posterior(base, (*belief.evidence, fine), Particles.equal(theta))
+        particles, _ = renew(particles, base, belief.log_likelihood, fine, 1.0, rng)
+    return Posterior(base, (*belief.evidence, fine), particles)

@@ -140,7 +140,7 @@ def _refined(
     """A copy trained further around the posterior, and on enough else not to forget the rest."""
     base, theta = posterior.base, posterior.widened(count, seed)
     if emulator.measurements is None:
-        theta[::4] = base.sample(len(theta[::4]), split_seed(seed, "far"))
+        theta[::4] = base.covering.sample(len(theta[::4]), split_seed(seed, "far"))
     data = Measurements.simulate(
         runner, theta, among(rows), rows_per_run=length, keep=_KEPT, seed=seed
     )
@@ -157,12 +157,8 @@ def _rescored(belief: Posterior, old: Emulator | None, new: Emulator, seed: int)
     """The belief worked out again from its base, with `new` in the place of `old`."""
     if not any(part.critic is old for part in belief.evidence):
         return belief
-    result = Posterior.of(belief.base, seed)
-    for index, part in enumerate(belief.evidence):
-        result = result.updated(
-            replace(part, critic=new) if part.critic is old else part, split_seed(seed, index)
-        )
-    return result
+    parts = [replace(part, critic=new) if part.critic is old else part for part in belief.evidence]
+    return Posterior.given(belief.base, parts, seed)
 
 
 def _warn_if_alarming(error: float) -> None:

@@ -18,7 +18,7 @@ from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
 from botorch_bed.priors import Prior
 from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Likelihood, Runner
+from botorch_bed.simulators import Likelihood, Runner, Simulator
 from botorch_bed.simulators.agreement import check_likelihood
 from botorch_bed.simulators.checks import check_simulator
 from botorch_bed.simulators.independence import rows_are_independent
@@ -37,16 +37,18 @@ class Observation:
     @classmethod
     def checked(
         cls,
+        simulator: Simulator,
         design: ArrayLike,
         y: ArrayLike,
         skipped: ArrayLike | None,
-        *,
         dim: int | None,
-        num_outcomes: int | None,
-        can_fail: bool,
     ) -> "Observation":
         rows = as_design(design, dim)
+        num_outcomes, can_fail = simulator.num_outcomes, simulator.on_failure == "missing"
+        if (blanks := simulator.blanks(rows)) is not None:
+            num_outcomes = blanks.shape[1]
         values = as_observation(y, len(rows), num_outcomes, allow_nan=True)
+        values = values if blanks is None else values.masked_fill(blanks, 0.0)
         mask = torch.zeros(values.shape, dtype=torch.bool)
         if skipped is not None:
             given = as_float64(skipped, "skipped").bool()
@@ -86,7 +88,7 @@ def condition(
     if not isinstance(prior, Posterior):
         check_likelihood(runner, prior, likelihood, design, seed, independent=independent)
     predict = partial(_predict, runner, design, split_seed(seed, "predict"))
-    before = predict(prior)
+    before = predict(prior.covering)
     if before is not None:
         as_observation(y, len(design), before.shape[2], allow_nan=True)
     outlier = None if before is None else find_outlier(y, before, design)
@@ -114,6 +116,7 @@ def condition(
             critic is not None
             and critic.targets is None
             and taken.all()
+            and not prior.has_rare_states
             and not isinstance(critic, Emulator)
         )
         posterior, learned = infer_by_critic(
@@ -123,7 +126,14 @@ def condition(
         outlier = find_outlier(y, after, design)
     if outlier is not None:
         warnings.warn(outlier, BedWarning, stacklevel=3)
-    posterior.warn_if_thin()
+    posterior.check_enough_draws()
+    if posterior.base is not belief.base:
+        warnings.warn(
+            "These data are finer than the spacing of the prior's draws, so from here on the prior "
+            "is a smooth density fitted to those draws.",
+            BedWarning,
+            stacklevel=3,
+        )
     return posterior, learned
 
 

@@ -50,14 +50,14 @@ def posterior_error(
     are beyond chance count.
     """
     warped = belief.warp(theta)
-    variances, axes = torch.linalg.eigh(torch.atleast_2d((warped * ~belief.discrete).T.cov()))
+    variances, axes = torch.linalg.eigh(torch.atleast_2d((warped * ~belief.listed).T.cov()))
     wide = variances > 1e-12
     if not wide.any():
         return 0.0
     axes, sds = axes[:, wide], variances[wide].sqrt()
     steps = _STEP * (axes * sds).T
     points = belief.warp.inverse(warped[:, None] + torch.cat([steps, -steps, 0 * steps[:1]]))
-    points = torch.where(belief.discrete, theta[:, None], points)
+    points = torch.where(belief.listed, theta[:, None], points)
     plus, minus, centre = critic(points, y, design).double().split([len(steps), len(steps), 1], 1)
     slope, curvature = (plus - minus) / (2 * _STEP), (2 * centre - plus - minus) / _STEP**2
     # Between the modes of a posterior, its overall spread is not the scale that matters.

@@ -1,10 +1,11 @@
 """The belief about theta after observations. It serves as the prior of the next round."""
 
+import math
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -14,17 +15,23 @@ from botorch_bed.inference.evidence import Evidence, with_evidence
 from botorch_bed.inference.smc import Particles, effective_size, move, temper
 from botorch_bed.limits import check_count
 from botorch_bed.priors import DrawsPrior, Prior, Targets
+from botorch_bed.priors.draws import SmoothedDraws
+from botorch_bed.priors.states import state_boost
+from botorch_bed.priors.supports import Drawn, Line, Steps
 from botorch_bed.seeding import generator, resolve_seed, split_seed
 
 NUM_PARTICLES = 4096
-_FEW_PARTICLES = 50
+_ATOM_REPEATS = 8
+_FEW_PARTICLES, _TOO_FEW_PARTICLES = 50, 10
 
 
 class Posterior(Prior):
     """Weighted particles for `base` times all the `evidence`. `names` gives their columns."""
 
     def __init__(self, base: Prior, evidence: tuple[Evidence, ...], particles: Particles) -> None:
-        super().__init__(base.names)
+        # Data tie a part that can only be drawn to all the others, so then all must be drawn.
+        self._is_drawn = bool(base.columns_of(Drawn).any())
+        super().__init__(base.names, None if self._is_drawn else base.supports)
         self.base, self.evidence, self.particles = base, evidence, particles
         self.has_density, self.device = base.has_density, base.device
         self.num_atoms = effective_size(particles.log_weights)
@@ -37,41 +44,70 @@ class Posterior(Prior):
             return belief
         if isinstance(belief, DrawsPrior):
             return cls(belief, (), Particles.equal(belief.draws))
-        # Without a density no particle can move, so there must be more to choose from.
-        count = NUM_PARTICLES * (1 if belief.has_density else 16)
-        return cls(belief, (), Particles.equal(belief.sample(count, split_seed(seed, "particles"))))
+        # A part that can only be drawn seldom moves, so there must be more to choose from.
+        count = NUM_PARTICLES * (4 if belief.columns_of(Drawn).any() else 1)
+        return cls(belief, (), Particles(*belief.cover(count, split_seed(seed, "particles"))))
 
-    def updated(self, new: Evidence, seed: int) -> Self:
+    def updated(self, new: Evidence, seed: int) -> "Posterior":
         """The belief after `new` too."""
         particles = temper(self.particles, self.base, self.log_likelihood, new, seed)
-        return type(self)(self.base, with_evidence(self.evidence, new), particles)
+        posterior = Posterior(self.base, with_evidence(self.evidence, new), particles)
+        base, is_thin = self.base, posterior.num_atoms < _FEW_PARTICLES
+        if is_thin and isinstance(base, DrawsPrior) and base.can_be_smoothed():
+            return Posterior.given(SmoothedDraws(base), posterior.evidence, seed)
+        return posterior
+
+    @classmethod
+    def given(cls, base: Prior, evidence: Sequence[Evidence], seed: int) -> "Posterior":
+        """The belief worked out from its base."""
+        posterior = cls.of(base, seed)
+        for index, part in enumerate(evidence):
+            posterior = posterior.updated(part, split_seed(seed, index))
+        return posterior
 
     def widened(self, count: int, seed: int) -> Tensor:
         """Draws about twice as spread out, within the base's support: where to train further."""
-        theta, base = self.sample(count, split_seed(seed, "centres")), self.base
-        if not base.has_density:
-            return theta
+        theta, base = self.covering.sample(count, split_seed(seed, "centres")), self.base
         warped, other = base.warp(theta), base.warp(self.sample(count, split_seed(seed, "offsets")))
         wider = base.warp.inverse(warped + 1.8 * (other - warped.mean(0)))
-        wider = torch.where(base.discrete, theta, wider)
-        return torch.where(base.log_prob(wider).isfinite()[:, None], wider, theta)
+        counted = base.columns_of(Steps) & ~base.listed
+        whole = torch.where(counted, theta + (wider - theta).round(), theta)
+        wider = torch.where(base.columns_of(Line), wider, whole)
+        return torch.where(base.log_mass(wider).isfinite()[:, None], wider, theta)
 
     def log_likelihood(self, theta: Tensor) -> Tensor:
         return sum(
             (part(theta) for part in self.evidence), torch.zeros(len(theta), dtype=torch.float64)
         )
 
-    def log_prob(self, theta: Tensor) -> Tensor:
-        """Log density up to a constant."""
-        rows = theta.reshape(-1, self.dim)
-        total = self.base.log_prob(rows)
+    def log_mass(self, theta: Tensor) -> Tensor:
+        """Up to a constant."""
+        if self._is_drawn:
+            return super().log_mass(theta)
+        total = self.base.log_mass(theta)
         if (inside := total.isfinite()).any():
-            total[inside] += self.log_likelihood(rows[inside])
-        return total.reshape(theta.shape[:-1])
+            total[inside] += self.log_likelihood(theta[inside])
+        return total
+
+    def states(self, theta: Tensor) -> Tensor:
+        return self.base.states(theta)
+
+    def in_play(self, theta: Tensor) -> Tensor:
+        return self.base.in_play(theta)
+
+    def cover(self, count: int, seed: int, share: float | None = None) -> tuple[Tensor, Tensor]:
+        theta, log_weights = self.particles
+        boost = state_boost(states := self.states(theta), log_weights)(states)
+        chosen = Particles(theta, log_weights + boost).resample(count, generator(seed, "draws"))
+        return theta[chosen], -boost[chosen]
 
     @cached_property
     def discrete(self) -> Tensor:
         return self.base.discrete
+
+    @cached_property
+    def levels(self) -> list[list[float]]:
+        return self.base.levels
 
     def sample(
         self,
@@ -93,6 +129,10 @@ class Posterior(Prior):
         )
         if method == "resampling":
             return self.particles.theta[self.particles.resample(count, rng)]
+        if self._is_drawn:
+            raise InputError(
+                'This prior has no density to run a chain on. Use method="resampling".'
+            )
         theta = self.particles.theta[self.particles.resample(max(count, 256), rng)]
         for _ in range(4):
             theta, _ = move(
@@ -100,31 +140,85 @@ class Posterior(Prior):
             )
         return theta[:count]
 
+    def marginal_draws(self, count: int, seed: int) -> Tensor:
+        """As `sample`, but each parameter of a rival model is drawn given that model."""
+        luck = torch.rand(1, count, dtype=torch.float64, generator=generator(seed, "draws"))
+        totals = self._column_weights().cumsum(0).T.nan_to_num(1.0).contiguous()
+        chosen = torch.searchsorted(totals, luck.expand(self.dim, -1).contiguous())
+        return self.particles.theta.gather(0, chosen.T.clamp_max(totals.shape[1] - 1))
+
     def summary(self, level: float = 0.9) -> pd.DataFrame:
-        """Each parameter's mean, sd, median and central interval; then each derived target's."""
+        """Each parameter's mean, sd, median and central interval; then each derived target's.
+
+        A rival model's parameters are given that model. An angle is measured around its mean.
+        """
         if not 0 < level < 1:
             raise InputError(f"Expected a level between 0 and 1, such as 0.9, but got {level}.")
-        values, names = self.particles.theta, list(self.names)
+        theta, names, weights = self.particles.theta, list(self.names), self._column_weights()
+        values = self._unwound(weights)
         if self.targets is not None and self.targets.functions:
-            values, names = torch.cat([values, self.targets(values)], 1), names + self.targets.names
-        weights = self.particles.log_weights.softmax(0)
-        mean = weights @ values
-        table = {"mean": mean.numpy(), "sd": (weights @ (values - mean) ** 2).sqrt().numpy()}
+            derived, names = self.targets(theta), names + self.targets.names
+            overall = self.particles.log_weights.softmax(0)[:, None].expand_as(derived)
+            values, weights = torch.cat([values, derived], 1), torch.cat([weights, overall], 1)
+        mean = (weights * values).sum(0)
+        table = {"mean": mean, "sd": (weights * (values - mean) ** 2).sum(0).sqrt()}
         ordered, order = values.sort(0)
-        shares = weights[order].cumsum(0)
+        shares = weights.gather(0, order).cumsum(0)
         for share in ((1 - level) / 2, 0.5, (1 + level) / 2):
             index = (shares < share).sum(0, keepdim=True).clamp_max(len(values) - 1)
-            table[f"{100 * share:.4g}%"] = np.asarray(ordered.gather(0, index)[0])
-        return pd.DataFrame(table, index=pd.Index(names, name="parameter"))
+            table[f"{100 * share:.4g}%"] = ordered.gather(0, index)[0].where(~mean.isnan(), mean)
+        columns = {name: column.numpy() for name, column in table.items()}
+        return pd.DataFrame(columns, index=pd.Index(names, name="parameter"))
 
-    def warn_if_thin(self) -> None:
-        if self.num_atoms < _FEW_PARTICLES:
-            warnings.warn(
-                f"The posterior rests on about {self.num_atoms:.0f} of the prior's draws, too few "
-                "to trust. Give more draws, or give the prior as distributions.",
-                BedWarning,
-                stacklevel=4,
+    def check_enough_draws(self) -> None:
+        """Refuse a posterior that rests on a handful of draws of a part that cannot be moved."""
+        base, (theta, log_weights) = self.base, self.particles
+        is_list = isinstance(base, DrawsPrior) and not base.is_sample()
+        for support, columns in base.spans():
+            if not isinstance(support, Drawn) or base.discrete[columns].all():
+                continue
+            size = _num_draws_behind(theta, log_weights, base, columns)
+            message = (
+                f"The posterior of {list(self.names[columns])} rests on about {size:.0f} of the "
+                "prior's draws, too few to trust, because that prior has no density to move them "
+                "by. Give it as distributions with a density, or as more draws."
             )
+            if size < _TOO_FEW_PARTICLES and not is_list:
+                raise InputError(message)
+            if size < _FEW_PARTICLES:
+                warnings.warn(message, BedWarning, stacklevel=4)
+
+    def _column_weights(self) -> Tensor:
+        """`n x p` weights that sum to one in each column; NaN for a rival that is ruled out."""
+        theta, log_weights = self.particles
+        return torch.where(self.in_play(theta), log_weights[:, None], -torch.inf).softmax(0)
+
+    def _unwound(self, weights: Tensor) -> Tensor:
+        """The particles, with each angle within half a turn of its circular mean."""
+        values = self.particles.theta.clone()
+        for support, columns in self.base.spans():
+            if isinstance(support, Line) and support.period:
+                turns = values[:, columns] / support.period
+                centre = (weights[:, columns] * torch.exp(math.tau * 1j * turns)).sum().angle()
+                values[:, columns] -= support.period * (turns - centre / math.tau).round()
+        return values
 
     def __repr__(self) -> str:
         return f"Posterior\n{self.summary()}"
+
+
+def _num_draws_behind(theta: Tensor, log_weights: Tensor, base: Prior, columns: slice) -> float:
+    """The effective number of distinct values, beside those with a probability of their own."""
+    if isinstance(base, DrawsPrior):
+        return effective_size(log_weights)
+    both = torch.cat([theta, base.reference_draws])[:, columns]
+    ours, theirs = both.unique(dim=0, return_inverse=True)[1].tensor_split([len(theta)])
+    masses = torch.bincount(ours, log_weights.softmax(0), len(both))
+    return (
+        1
+        / masses[torch.bincount(theirs, minlength=len(both)) < _ATOM_REPEATS]
+        .square()
+        .sum()
+        .clamp_min(1e-12)
+        .item()
+    )

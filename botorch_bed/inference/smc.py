@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from botorch_bed.errors import InputError
-from botorch_bed.priors import Prior
+from botorch_bed.inference.proposals import propose
+from botorch_bed.priors import DrawsPrior, Prior
+from botorch_bed.priors.states import state_boost
 from botorch_bed.seeding import generator
 
 LogDensity = Callable[[Tensor], Tensor]
@@ -41,24 +43,47 @@ def effective_size(log_weights: Tensor) -> float:
 def temper(
     particles: Particles, prior: Prior, old: LogDensity, new: LogDensity, seed: int
 ) -> Particles:
-    """From prior * exp(old) to prior * exp(old + new), never letting the weights collapse."""
+    """From prior * exp(old) to prior * exp(old + new), never letting the weights collapse.
+
+    Each state of the prior keeps a share of the particles, however little weight it has.
+    """
     theta, log_weights = particles
     scores, power, rng = new(theta), 0.0, generator(seed, "smc")
     if not (log_weights + scores).isfinite().any():
         raise _impossible()
-    if not prior.has_density:
+    if isinstance(prior, DrawsPrior):
         return Particles(theta, log_weights + scores)
     for _ in range(_MOST_STAGES):
-        step = _longest_step(log_weights, scores, 1 - power)
+        states = prior.states(theta)
+        step = _longest_step(states, log_weights, scores, 1 - power)
         log_weights, power = log_weights + step * scores, power + step
         finished = power > 1 - 1e-12
-        if not finished or effective_size(log_weights) < 0.9 * _KEPT_SHARE * len(theta):
-            chosen = theta[Particles(theta, log_weights).resample(len(theta), rng)]
-            theta, scores = move(chosen, prior, old, new, power, rng)
-            log_weights = torch.zeros_like(log_weights)
+        if not finished or _size(states, log_weights) < 0.9 * _KEPT_SHARE * len(theta):
+            weighted = Particles(theta, log_weights)
+            (theta, log_weights), scores = renew(weighted, prior, old, new, power, rng)
         if finished:
             return Particles(theta, log_weights)
     raise _impossible()
+
+
+def renew(
+    particles: Particles,
+    prior: Prior,
+    old: LogDensity,
+    new: LogDensity,
+    power: float,
+    rng: torch.Generator,
+) -> tuple[Particles, Tensor]:
+    """Resample and move, keeping every state in sight. Also returns the values of `new`."""
+    theta, log_weights = particles
+    factor = state_boost(prior.states(theta), log_weights)
+
+    def boost(points: Tensor) -> Tensor:
+        return factor(prior.states(points))
+
+    chosen = theta[Particles(theta, log_weights + boost(theta)).resample(len(theta), rng)]
+    theta, scores = move(chosen, prior, lambda rows: old(rows) + boost(rows), new, power, rng)
+    return Particles(theta, -boost(theta)), scores
 
 
 def move(
@@ -69,57 +94,50 @@ def move(
     power: float,
     rng: torch.Generator,
 ) -> tuple[Tensor, Tensor]:
-    """Metropolis steps along differences between particles, which suit any shape or scale.
+    """Metropolis steps on prior * exp(old + power * new). Returns the particles, and `new`."""
 
-    Returns the particles and their values of `new`.
-    """
-
-    def evaluate(points: Tensor) -> tuple[Tensor, Tensor]:
-        total = prior.log_prob(points) - (prior.warp.log_slope(points) * ~prior.discrete).sum(1)
+    def evaluate(points: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        total = prior.log_mass(points).masked_fill(~wanted, -torch.inf)
         scores, inside = torch.full_like(total, -torch.inf), total.isfinite()
         if inside.any():
             scores[inside] = new(points[inside])
             total[inside] += old(points[inside]) + power * scores[inside]
         return total.nan_to_num(-torch.inf, -torch.inf, -torch.inf), scores
 
-    (current, scores), moved = evaluate(theta), 0.0
+    current, scores = evaluate(theta, torch.ones(len(theta), dtype=torch.bool))
+    # A parameter with few values may rightly never move, so it cannot say when the rest have.
+    watched, moved = ~prior.listed, torch.zeros(prior.dim, dtype=torch.float64)
     for _ in range(_MOST_SWEEPS):
-        proposal = _propose(theta, prior, rng)
-        trial, trial_scores = evaluate(proposal)
-        accept = torch.rand(len(theta), dtype=torch.float64, generator=rng).log() < trial - current
+        proposal, log_odds = propose(theta, prior, rng)
+        changed = proposal != theta
+        trial, trial_scores = evaluate(proposal, changed.any(1) & log_odds.isfinite())
+        luck = torch.rand(len(theta), dtype=torch.float64, generator=rng)
+        accept = luck.log() < trial - current + log_odds
         theta = torch.where(accept[:, None], proposal, theta)
         current, scores = (
             torch.where(accept, trial, current),
             torch.where(accept, trial_scores, scores),
         )
-        moved += accept.double().mean().item()
-        if moved > _MOVES_EACH * max(1.0, prior.dim / 3):
+        moved += (changed & accept[:, None]).double().mean(0)
+        if watched.any() and moved[watched].min() > _MOVES_EACH * max(1.0, prior.dim / 3):
             break
     return theta, scores
 
 
-def _propose(theta: Tensor, prior: Prior, rng: torch.Generator) -> Tensor:
-    first, second = torch.randint(len(theta), (2, len(theta)), generator=rng)
-    warped, luck = prior.warp(theta), torch.rand(len(theta), 1, generator=rng)
-    # Whole differences hop between modes and discrete values; short ones explore within a mode.
-    usual = 1.7 / math.sqrt(prior.dim)
-    size = torch.where(luck < 0.15, 1.0, torch.where(luck < 0.35, usual / 6, usual))
-    jitter = (1e-7 + 0.01 * warped.std(0)) * torch.randn(theta.shape, generator=rng)
-    smooth = prior.warp.inverse(warped + size * (warped[first] - warped[second]) + jitter)
-    return torch.where(
-        prior.discrete, theta + (luck < 0.15) * (theta[first] - theta[second]), smooth
-    )
+def _size(states: Tensor, log_weights: Tensor) -> float:
+    """The effective number of particles, which a shift of weight between states does not lower."""
+    return effective_size(log_weights + state_boost(states, log_weights)(states))
 
 
-def _longest_step(log_weights: Tensor, scores: Tensor, most: float) -> float:
+def _longest_step(states: Tensor, log_weights: Tensor, scores: Tensor, most: float) -> float:
     possible = log_weights.masked_fill(~scores.isfinite(), -torch.inf)
-    wanted = min(_KEPT_SHARE * len(scores), 0.95 * effective_size(possible))
-    if effective_size(log_weights + most * scores) >= wanted:
+    wanted = min(_KEPT_SHARE * len(scores), 0.95 * _size(states, possible))
+    if _size(states, log_weights + most * scores) >= wanted:
         return most
     low, high = math.log(most) - 60, math.log(most)
     for _ in range(24):
         middle = (low + high) / 2
-        enough = effective_size(log_weights + math.exp(middle) * scores) >= wanted
+        enough = _size(states, log_weights + math.exp(middle) * scores) >= wanted
         low, high = (middle, high) if enough else (low, middle)
     return math.exp(low)
 

@@ -57,13 +57,13 @@ class Separation:
         self.emulator, self.num_draws, self.num_anchors = emulator, num_draws, num_anchors
         theta = prior.sample(num_draws, seed)
         warped = emulator.theta_warp(theta)
-        variances, axes = torch.linalg.eigh(torch.atleast_2d((warped * ~prior.discrete).T.cov()))
+        variances, axes = torch.linalg.eigh(torch.atleast_2d((warped * ~prior.listed).T.cov()))
         nudged = warped[:num_anchors, None] + _STEP * (axes * variances.clamp_min(0).sqrt()).T
         self.points = torch.cat([warped, nudged.flatten(0, 1)]).float()
         # A posterior's particles repeat, and a copy of the truth is no rival to it.
         label = (
             torch.arange(num_draws)
-            if prior.discrete.all()
+            if prior.listed.all()
             else theta.unique(dim=0, return_inverse=True)[1]
         )
         self.rivals = (label[:num_anchors, None] != label).float() / num_draws
@@ -158,7 +158,7 @@ class _Question:
 
     def __init__(self, targets: Targets, theta: Tensor, nudged: Tensor) -> None:
         values, moved = targets.warp(targets(theta)), targets.warp(targets(nudged))
-        anchors, discrete = values[: len(nudged)], targets.discrete
+        anchors, discrete = values[: len(nudged)], targets.listed
         self.same = (anchors[:, None, discrete] == values[:, discrete]).all(2).float()
         self.values = values[:, ~discrete].float()
         self.slopes = ((moved - anchors[:, None]) / _STEP)[..., ~discrete].nan_to_num(0.0).float()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from botorch_bed.arrays import as_float64
 from botorch_bed.errors import InputError
-from botorch_bed.priors.base import Prior, column_names, discrete_columns
+from botorch_bed.priors.base import Prior, column_names, discrete_columns, few_levels
 from botorch_bed.seeding import seeded
 from botorch_bed.warp import Warp
 
@@ -49,9 +49,10 @@ class Targets:
 
     @cached_property
     def reference_draws(self) -> Tensor:
-        values = self(self.prior.reference_draws)
+        theta = self.prior.covering.reference_draws
+        values = self(theta)
         if not values.isfinite().all():
-            row = self.prior.reference_draws[~values.isfinite().all(1)][0].tolist()
+            row = theta[~values.isfinite().all(1)][0].tolist()
             raise InputError(f"A target is NaN or inf at theta = {row}. Make it finite everywhere.")
         return values
 
@@ -61,7 +62,17 @@ class Targets:
 
     @cached_property
     def discrete(self) -> Tensor:
+        if self.columns:
+            return self.prior.discrete[self.columns]
         return discrete_columns(self.reference_draws)
+
+    @cached_property
+    def levels(self) -> list[list[float]]:
+        return few_levels(self.reference_draws, self.discrete)
+
+    @cached_property
+    def listed(self) -> Tensor:
+        return torch.tensor([bool(values) for values in self.levels])
 
     def _apply(self, name: str, theta: Tensor) -> Tensor:
         theta = theta.detach().clone()

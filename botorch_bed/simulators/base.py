@@ -1,9 +1,11 @@
 """One calling convention for every simulator, with its output checked."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import product
+from typing import Any, Literal
+from warnings import catch_warnings
 
 import torch
 from torch import Tensor
@@ -14,8 +16,8 @@ from botorch_bed.limits import MAX_OUTCOMES, check_count
 from botorch_bed.seeding import reseed_globals, seeded, split_seed
 
 OnFailure = Literal["raise", "missing"]
-Result = TypeVar("Result")
 
+_MOST_GUESSED_VARIABLES = 32
 _FAILURE_FIX = (
     "Mend the simulator, or narrow the prior or the bounds. If the real experiment fails there "
     'too, pass on_failure="missing" to treat a failure as an outcome.'
@@ -26,6 +28,7 @@ class Simulator(ABC):
     """Maps `n x p` theta and a `q x d` or `n x q x d` design to `n x q x m` float64 outcomes."""
 
     differentiable = False
+    numpy = False  # whether the functions that come with it take arrays
 
     def __init__(
         self,
@@ -42,10 +45,21 @@ class Simulator(ABC):
         self.function, self.vectorized = function, vectorized
         self.batched_design, self.on_failure = batched_design, on_failure
         self.num_outcomes: int | None = None  # known from the first output
+        self._guessed_outcomes: int | None = None
 
     @abstractmethod
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Any:
         """The user's raw output for `n x p` theta, or for one theta of shape `p`."""
+
+    def blanks(self, design: Tensor) -> Tensor | None:
+        """`q x m` flags for outcomes of this design that are always 0 and mean nothing, if any."""
+        return None
+
+    def count_outcomes(self, theta: Tensor) -> int:
+        """Outcomes a measurement. If no run has shown that yet, try `theta` at a made-up row."""
+        if self.num_outcomes is None and self._guessed_outcomes is None:
+            self._guessed_outcomes = self._guess_outcomes(theta)
+        return self.num_outcomes or self._guessed_outcomes or 1
 
     def __call__(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
         return self.stack(self.attempt(theta, design, seed)[0], design.shape[-2])
@@ -85,6 +99,18 @@ class Simulator(ABC):
         missing = torch.full((1, q, self.num_outcomes or 1), torch.nan, dtype=torch.float64)
         return torch.cat(
             [missing if b is None else b.expand(-1, *missing.shape[1:]) for b in blocks]
+        )
+
+    def _guess_outcomes(self, theta: Tensor) -> int:
+        for value, dim in product((0.5, 1.0), range(1, _MOST_GUESSED_VARIABLES + 1)):
+            design = torch.full((1, dim), value, dtype=torch.float64)
+            with suppress(Exception), seeded(0), torch.no_grad(), catch_warnings(action="ignore"):
+                rows = theta if self.vectorized else theta[:1]
+                output = self.evaluate(rows if self.vectorized else rows[0], design, 0)
+                return self._shaped(output, len(rows), 1).shape[2]
+        raise InputError(
+            "The number of outcomes is not known yet, and the simulator does not run at a made-up "
+            "design. Pass num_outcomes= to the model, or call model.simulate once."
         )
 
     def _one_by_one(self, theta: Tensor, design: Tensor, seed: int) -> list[Tensor | None]:
@@ -165,25 +191,3 @@ def _describe(theta: Tensor, design: Tensor) -> str:
         f"{design[:10].tolist()} ..." if design.ndim > 1 and len(design) > 10 else design.tolist()
     )
     return f"theta = {theta.tolist()} and design = {rows}"
-
-
-@contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    previous = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(previous)
-
-
-def in_best_precision(call: Callable[[torch.dtype], Result]) -> Result:
-    """Run users' torch code in float64, or in float32 if its own tensors refuse that."""
-    try:
-        with _default_dtype(torch.float64):
-            return call(torch.float64)
-    except RuntimeError as error:
-        if "dtype" not in str(error) and "scalar type" not in str(error):
-            raise
-    with _default_dtype(torch.float32):
-        return call(torch.float32)

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from botorch_bed.errors import InputError
+from botorch_bed.precision import in_best_precision
 from botorch_bed.seeding import split_seed
-from botorch_bed.simulators.base import OnFailure, Simulator, in_best_precision
+from botorch_bed.simulators.base import OnFailure, Simulator
 
 
 class FunctionSimulator(Simulator):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import pyro
@@ -12,9 +11,11 @@ from torch.distributions import Independent, Normal
 
 from botorch_bed.errors import SimulatorError
 from botorch_bed.priors import Prior
+from botorch_bed.priors.densities import log_density
 from botorch_bed.seeding import seeded
 from botorch_bed.simulators.likelihood import CHUNK_VALUES, Likelihood
-from botorch_bed.simulators.pyro_sites import PyroProgram, is_point_mass
+from botorch_bed.simulators.pyro_runs import is_point_mass, masks_of, unmasked
+from botorch_bed.simulators.pyro_sites import PyroProgram
 
 # Beyond this sum of squared standard scores, expanding the square would lose digits that matter.
 _LARGEST_EXPANDED = 1e10
@@ -29,7 +30,7 @@ class PyroLikelihood(Likelihood):
         self.program, self.batched_design = program, batched_design
         sites = [program.sites[name] for name in program.observations]
         self.widths = [site["value"].numel() // len(program.example) for site in sites]
-        self.is_normal = len(sites) == 1 and _as_normal(sites[0]["fn"]) is not None
+        self.is_normal = len(sites) == 1 and _as_normal(sites[0]) is not None
 
     def work(self, q: int, *, shared: bool) -> float:
         return 0.3 + q / 300 if shared and self.is_normal else super().work(q, shared=shared)
@@ -49,7 +50,7 @@ class PyroLikelihood(Likelihood):
         with pyro.validation_enabled(False):
             sites = self._run(theta.expand(n, -1, -1).flatten(0, 1), values, design)
             terms = [
-                _site_terms(site, value.reshape(site["fn"].shape())).reshape(n, k, -1).sum(2)
+                _site_terms(site, self.program.as_value(value, site)).reshape(n, k, -1).sum(2)
                 for site, value in zip(sites, values, strict=True)
             ]
         return torch.stack(terms).sum(0)
@@ -61,14 +62,13 @@ class PyroLikelihood(Likelihood):
     def _all_pairs(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
         with pyro.validation_enabled(False):
             (site,) = self._run(theta, [y[:1].detach().expand(len(theta), -1, -1)], design)
-            normal = _as_normal(site["fn"])
+            shape = site["fn"].shape()
+            y = self.program.as_value(y, site, (len(y), 1, *shape[1:]))
+            normal = _as_normal(site)
             if normal is not None and (values := _normal_pairs(normal, y.flatten(1))) is not None:
                 return values
-            shape = site["fn"].shape()
             blocks = [
-                _site_terms(site, part.reshape(len(part), 1, *shape[1:]))
-                .reshape(len(part), len(theta), -1)
-                .sum(2)
+                _site_terms(site, part).reshape(len(part), len(theta), -1).sum(2)
                 for part in y.split(max(1, CHUNK_VALUES // shape.numel()))
             ]
         return torch.cat(blocks)
@@ -89,13 +89,13 @@ def pyro_likelihood(program: PyroProgram, prior: Prior, batched_design: bool) ->
     sites = [program.sites[name] for name in program.observations]
     noise = set(_random_sites(program.sites)) - {*program.parameters, *program.observations}
     q = len(program.example)
-    if program.dim is None or noise or any(site["value"].numel() % q for site in sites):
+    if not program.vectorized or noise or any(site["value"].numel() % q for site in sites):
         return None
-    if any(is_point_mass(site) or _is_masked(site["fn"]) for site in sites):
+    if any(is_point_mass(site) or _is_wholly_masked(site) for site in sites):
         return None
     likelihood = PyroLikelihood(program, batched_design)
     theta = prior.sample(16, seed=0)[None]
-    y = torch.cat([site["value"].double().reshape(1, q, -1) for site in sites], 2)
+    y = torch.cat([program.as_rows(s["name"], s["value"].double(), 1, q) for s in sites], 2)
     try:
         with seeded(0):
             first, second = (likelihood.evaluate(theta, y, program.example) for _ in range(2))
@@ -105,17 +105,15 @@ def pyro_likelihood(program: PyroProgram, prior: Prior, batched_design: bool) ->
     return likelihood if torch.equal(first, second) else None
 
 
-def log_density(distribution: Any, value: Tensor) -> Tensor:
-    """In float64, and -inf outside the support."""
-    log_prob = distribution.log_prob(value).double()
-    with suppress(NotImplementedError):  # a custom distribution need not declare its support
-        log_prob = log_prob.masked_fill(~distribution.support.check(value), -torch.inf)
-    return log_prob
-
-
 def _site_terms(site: Any, y: Tensor) -> Tensor:
-    value = y.to(site["value"].dtype)
-    terms = log_density(site["fn"], value)
+    value, distribution = y.to(site["value"].dtype), site["fn"]
+    if (counts := unmasked(site)) is not None:
+        # What stands for a masked outcome need not be a possible one.
+        value = torch.where(counts, value, distribution.sample().detach().to(value.dtype))
+        y = torch.where(counts, y, value)
+    terms = log_density(distribution, value)
+    if site["mask"] is not None:
+        terms = torch.where(torch.as_tensor(site["mask"]), terms, 0.0)
     if value.is_floating_point():
         return terms
     # Conversion to an index must not turn 1.5 into a possible outcome.
@@ -127,17 +125,16 @@ def _random_sites(sites: dict[str, Any]) -> list[str]:
     return [name for name, site in sites.items() if not is_point_mass(site)]
 
 
-def _is_masked(distribution: Any) -> bool:
-    """A mask leaves terms out of the density, though the outcomes are still drawn."""
-    if isinstance(distribution, pyro.distributions.MaskedDistribution):
-        return True
-    return hasattr(distribution, "base_dist") and _is_masked(distribution.base_dist)
+def _is_wholly_masked(site: Any) -> bool:
+    return (counts := unmasked(site)) is not None and not counts.any()
 
 
-def _as_normal(distribution: Any) -> Normal | None:
-    if isinstance(distribution, Independent):
-        return _as_normal(distribution.base_dist)
-    return distribution if type(distribution) in (Normal, pyro.distributions.Normal) else None
+def _as_normal(site: Any) -> Normal | None:
+    distribution = site["fn"]
+    while isinstance(distribution, Independent):
+        distribution = distribution.base_dist
+    is_normal = type(distribution) in (Normal, pyro.distributions.Normal)
+    return distribution if is_normal and not masks_of(site) else None
 
 
 def _normal_pairs(normal: Normal, y: Tensor) -> Tensor | None:

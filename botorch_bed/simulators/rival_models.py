@@ -23,6 +23,21 @@ class RivalModels(Simulator):
         )
         self.simulators, self.sizes = simulators, list(sizes)
 
+    def blanks(self, design: Tensor) -> Tensor | None:
+        first, *others = (simulator.blanks(design) for simulator in self.simulators)
+        lists = {str(b.tolist() if b is not None and b.any() else None) for b in (first, *others)}
+        if len(lists) > 1:
+            raise SimulatorError(
+                "The rival models mask different outcomes of this design, so they do not describe "
+                "the same data. Give them the same mask."
+            )
+        return first
+
+    def count_outcomes(self, theta: Tensor) -> int:
+        return self.num_outcomes or self.simulators[0].count_outcomes(
+            theta[:, 1:][:, : self.sizes[0]]
+        )
+
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
         rows = torch.atleast_2d(theta)
         chosen = [(rows[:, 0].round() == index).nonzero()[:, 0] for index in range(len(self.sizes))]
