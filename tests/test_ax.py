@@ -1,11 +1,13 @@
 import math
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 import joblib
 import numpy as np
 import pytest
 import torch
 from ax.adapter.registry import Generators
+from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, DerivedParameterConfig, RangeParameterConfig
 from ax.api.protocols.metric import IMetric
 from ax.api.protocols.runner import IRunner
@@ -17,7 +19,7 @@ from ax.core.trial_status import TrialStatus
 from ax.generation_strategy.generation_node import GenerationNode
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.generation_strategy.generator_spec import GeneratorSpec
-from ax.generation_strategy.transition_criterion import MinTrials
+from ax.generation_strategy.transition_criterion import MaxGenerationParallelism, MinTrials
 from ax_models import (
     X,
     assert_exact,
@@ -31,7 +33,8 @@ from ax_models import (
 from scipy import stats
 
 from botorch_bed import BedWarning, DesignLoop, InputError, LinearConstraint, SimulatorModel
-from botorch_bed.ax import DesignClient, DesignNode
+from botorch_bed.ax import DesignClient, DesignNode, PosteriorSummary, restore_model
+from botorch_bed.ax.trials import label_of
 from botorch_bed.methods import Found
 from botorch_bed.policies import StaticPolicy
 
@@ -399,21 +402,184 @@ def test_a_policy_decides_one_trial_at_a_time():
         client.get_next_trials(1)
 
 
-def test_run_trials_closes_the_loop():
-    class Lab(IRunner):
-        def run_trial(self, trial_index, parameterization):
-            return dict(parameterization)
+class Lab(IRunner):
+    def __init__(self, stop_at=None):
+        self.stop_at = stop_at
 
-        def poll_trial(self, trial_index, trial_metadata):
-            return TrialStatus.COMPLETED
+    def run_trial(self, trial_index, parameterization):
+        if trial_index == self.stop_at:
+            raise KeyboardInterrupt
+        return dict(parameterization)
 
+    def poll_trial(self, trial_index, trial_metadata):
+        return TrialStatus.COMPLETED
+
+
+def automated(read=lambda x: 0.5 * x, stop_at=None, **settings):
     class Reading(IMetric):
         def fetch(self, trial_index, trial_metadata):
-            return 0, 0.5 * trial_metadata["x"]
+            return 0, read(trial_metadata["x"])
 
-    client = design_client(method=(method := Corner()))
-    client.configure_runner(Lab())
+    client = design_client(**settings)
+    client.configure_runner(Lab(stop_at))
     client.configure_metrics([Reading("y")])
+    return client
+
+
+def sizes(method):
+    return [task.q - len(task.space.fixed) for task in method.tasks]
+
+
+@pytest.mark.parametrize("number", [float, np.float32, int, torch.tensor])
+def test_run_trials_closes_the_loop(number):
+    client = automated(lambda x: number(0.5 * x), method=(method := Corner()))
     client.run_trials(4, parallelism=2, initial_seconds_between_polls=0)
-    assert [task.q - len(task.space.fixed) for task in method.tasks] == [2, 2]
+    assert sizes(method) == [2, 2]
     assert_exact(client.posterior(), [2] * 4, [1] * 4)
+    assert "fetch" not in vars(client._experiment.metrics["y"])
+
+
+@pytest.mark.parametrize(("num_waiting", "expected"), [(0, [3, 1, 3]), (2, [2, 3])])
+def test_run_trials_plans_no_more_than_it_runs(num_waiting, expected):
+    client = automated(method=(method := Corner()))
+    for _ in range(num_waiting):
+        client._experiment.new_trial().add_arm(Arm({"x": 1.0}))
+    client.run_trials(4, 3, initial_seconds_between_polls=0)
+    assert list(client.get_next_trials(3)) == [4, 5, 6]
+    assert sizes(method) == expected
+
+
+@pytest.mark.parametrize("reload_as", [None, DesignClient, Client])
+def test_an_interrupted_run_leaves_no_plan_for_the_next_ask(reload_as, tmp_path):
+    client = automated(stop_at=1, method="even")
+    with pytest.raises(KeyboardInterrupt):
+        client.run_trials(10, 10, initial_seconds_between_polls=0)
+    for index in (0, 1):
+        client.mark_trial_abandoned(index)
+    if reload_as:
+        # Ax cannot save the test's own runner and metric.
+        client._experiment.runner = None
+        client._experiment.remove_tracking_metric("y")
+        client.configure_optimization("y")
+        client.save_to_json_file(path := str(tmp_path / "study.json"))
+        options = {"model": line()} if reload_as is DesignClient else {}
+        restore_model(client := reload_as.load_from_json_file(path, **options), line())
+    assert xs(client.get_next_trials(10)) == pytest.approx(np.linspace(-2, 2, 10))
+
+
+def test_an_ask_takes_nothing_from_a_stock_clients_plan():
+    stock = stock_client(DesignNode(line(), "y", q=10, method="even"))
+    stock.mark_trial_abandoned(*stock.get_next_trials(1))
+    client = DesignClient.from_client(stock, line(), "y", method="even")
+    assert xs(client.get_next_trials(3)) == [-2, 0, 2]
+
+
+def test_an_ask_that_ax_cuts_short_is_designed_at_that_size():
+    node = DesignNode(line(), "y", method="even", pausing_criteria=[MaxGenerationParallelism(3)])
+    client = design_client()
+    client.set_generation_strategy(GenerationStrategy(nodes=[node]))
+    assert xs(client.get_next_trials(9)) == [-2, 0, 2]
+
+
+@pytest.mark.parametrize("change", [{"name": "Other"}, {"q": 3}, {"method": "even"}])
+def test_another_node_does_not_hand_out_the_rest_of_a_plan(change):
+    settings = {"q": 4, "method": Corner()}
+    client = stock_client(DesignNode(line(), "y", **settings))
+    client.get_next_trials(1)
+    client.set_generation_strategy(
+        GenerationStrategy(nodes=[DesignNode(line(), "y", **settings | change)])
+    )
+    client.get_next_trials(1)
+    assert label_of(client._experiment.trials[1])["run"] == 1
+
+
+def test_a_trial_from_elsewhere_ends_a_plan():
+    client = stock_client(DesignNode(line(), "y", q=3, method="even", min_gap=0.5))
+    client.get_next_trials(1)
+    client.attach_trial({"x": 0.0})
+    assert min(map(abs, xs(client.get_next_trials(2)))) >= 0.5
+
+
+def test_an_interrupted_ask_of_a_stock_client_loses_no_row_of_the_plan(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    client = stock_client(DesignNode(line(), "y", q=3, method="even"))
+    client.get_next_trials(1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(DesignLoop, "ask", interrupt)
+        client.get_next_trials(3)
+    assert xs(client.get_next_trials(2)) == [0, 2]
+
+
+NUMBERS = [
+    np.float16,
+    np.float32,
+    Decimal,
+    torch.tensor,
+    lambda y: np.array([y]),
+    lambda y: (np.float32(y), None),
+    lambda y: (torch.tensor(y), torch.tensor(0.1)),
+]
+
+
+@pytest.mark.parametrize("number", NUMBERS)
+def test_an_outcome_of_any_numeric_type_is_taken_unless_it_is_infinite(number):
+    client = design_client()
+    client.attach_trial({"x": 1.0})
+    with pytest.raises(InputError, match="finite"):
+        client.complete_trial(0, {"y": number(-math.inf)})
+    assert client._experiment.lookup_data().df.empty
+    client.complete_trial(0, {"y": number(1.5)})
+    assert client.summarize()["y"].tolist() == [1.5]
+
+
+@pytest.mark.parametrize("value", [None, "1.5", [1.0, 2.0], (1.0, 2.0, 3.0)])
+def test_what_is_not_one_number_is_refused(value):
+    with pytest.raises(InputError, match="one number"):
+        measure(design_client(), 1, value)
+
+
+@pytest.mark.parametrize("max_trials", [1, 2])
+def test_a_fetched_inf_stops_run_trials_and_can_be_corrected(max_trials):
+    client = automated(lambda x: np.float32("inf"), method=Corner())
+    with pytest.raises(InputError, match="finite 'y' for trial 0"):
+        client.run_trials(max_trials, initial_seconds_between_polls=0)
+    client.attach_data(0, {"y": 1.0})
+    assert_exact(client.posterior(), [2], [1])
+
+
+def test_the_default_analyses_show_the_posterior_and_the_trials():
+    client = design_client()
+    (prior,) = client.compute_analyses(display=False)
+    assert prior.df["sd"].item() == pytest.approx(1, abs=0.1)
+    measure(client, 2, 1.0)
+    posterior, trials = client.compute_analyses()
+    assert posterior.df.set_index("parameter").equals(client.posterior().summary())
+    assert trials.df[["x", "y"]].to_numpy().tolist() == [[2, 1]]
+    stock = stock_client(DesignNode(line(), "y"))
+    assert stock.compute_analyses([PosteriorSummary()], False)[0].df["parameter"].item() == "slope"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "message"),
+    [
+        ("get_best_parameterization", [], "objective"),
+        ("get_pareto_frontier", [], "objective"),
+        ("should_stop_trial_early", [0], "objective"),
+        ("predict", [[{"x": 1.0}]], "Simulate from the posterior"),
+    ],
+)
+def test_what_a_design_cannot_answer_is_refused_with_the_reason(name, arguments, message):
+    measure(client := design_client(), 1, 1.0)
+    with pytest.raises(InputError, match=message):
+        getattr(client, name)(*arguments)
+
+
+def test_an_objective_lets_trials_be_ranked_and_an_experiment_comes_first():
+    with pytest.raises(InputError, match="configure_experiment"):
+        DesignClient(line(), "y").compute_analyses()
+    (client := design_client()).configure_optimization("y")
+    measure(client, 1, 1.0)
+    measure(client, 2, 3.0)
+    assert client.get_best_parameterization()[0] == {"x": 2.0}

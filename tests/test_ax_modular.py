@@ -82,3 +82,15 @@ def test_transforms_that_change_units_are_refused(spec):
     measure(client, 2, 3.0)
     with pytest.raises(InputError, match="mutual_information_spec"):
         client.get_next_trials(1)
+
+
+def test_what_needs_predictions_says_that_there_are_none():
+    spec = mutual_information_spec(line(), "y", num_restarts=1, num_steps=1, max_simulations=1000)
+    client = client_with(spec, parameters=[X])
+    measure(client, 1, 1.0)
+    measure(client, 2, 3.0)
+    client.get_next_trials(1)
+    for call in (client.get_best_parameterization, lambda: client.predict([{"x": 1.0}])):
+        with pytest.raises(InputError, match="no Gaussian process"):
+            call()
+    assert client.get_best_parameterization(use_model_predictions=False)[0] == {"x": 2.0}

@@ -3,6 +3,7 @@
 Importing this also makes Ax's JSON and SQL storage keep observations exact; see `storage`.
 """
 
+from botorch_bed.ax.analysis import PosteriorSummary
 from botorch_bed.ax.client import DesignClient
 from botorch_bed.ax.modular import mutual_information_spec
 from botorch_bed.ax.node import DesignNode
@@ -10,4 +11,11 @@ from botorch_bed.ax.storage import register_with_ax, restore_model, save_client
 
 register_with_ax()
 
-__all__ = ["DesignClient", "DesignNode", "mutual_information_spec", "restore_model", "save_client"]
+__all__ = [
+    "DesignClient",
+    "DesignNode",
+    "PosteriorSummary",
+    "mutual_information_spec",
+    "restore_model",
+    "save_client",
+]

@@ -1,12 +1,16 @@
 """Ax's `Client`, designing for information."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
+from ax.analysis.analysis import Analysis
+from ax.analysis.summary import Summary
 from ax.api.client import Client
 from ax.api.configs import StorageConfig
+from ax.api.protocols.metric import IMetric
+from ax.core.analysis_card import AnalysisCardBase
 from ax.core.arm import Arm
 from ax.core.experiment import Experiment
 from ax.core.generator_run import GeneratorRun
@@ -15,8 +19,10 @@ from ax.core.trial_status import TrialStatus
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.utils.common.random import with_rng_seed
 
+from botorch_bed.ax.analysis import PosteriorSummary
 from botorch_bed.ax.columns import Parameters
-from botorch_bed.ax.node import DesignNode
+from botorch_bed.ax.node import DesignNode, design_node
+from botorch_bed.ax.readings import as_reading, fetching_any_number
 from botorch_bed.ax.storage import load_client, restore_model, save_client
 from botorch_bed.ax.trials import LABEL, check_finite, next_run_number
 from botorch_bed.errors import InputError
@@ -134,21 +140,19 @@ class DesignClient(Client):
 
     def set_generation_strategy(self, generation_strategy: GenerationStrategy) -> None:
         """Use a strategy that has a `DesignNode`, whose model and settings then hold."""
-        self.node = _design_node(generation_strategy)
+        self.node = design_node(generation_strategy)
         super().set_generation_strategy(generation_strategy)
 
     def get_next_trials(
         self, max_trials: int, fixed_parameters: Parameters | None = None
     ) -> dict[int, Parameters]:
         """One joint design of `max_trials` measurements, as a running trial for each."""
-        if self._maybe_experiment is None:
-            raise InputError("There is no experiment yet. Call configure_experiment first.")
-        q = check_count("max_trials", max_trials, MAX_MEASUREMENTS)
+        experiment, q = self._experiment, check_count("max_trials", max_trials, MAX_MEASUREMENTS)
         fixed = ObservationFeatures(dict(fixed_parameters)) if fixed_parameters else None
         # `Client`'s own refuses to go on without an objective.
         with with_rng_seed(self._random_seed), self.node.planning(q):
             generated = self._generation_strategy.gen(
-                self._experiment, n=1, fixed_features=fixed, num_trials=q
+                experiment, n=1, fixed_features=fixed, num_trials=q
             )
         trials = self._start([generator_run for (generator_run,) in generated])
         self._save_generation_strategy_to_db_if_possible(self._generation_strategy)
@@ -168,8 +172,19 @@ class DesignClient(Client):
 
     def run_trials(self, max_trials: int, parallelism: int = 1, *args: Any, **kwargs: Any) -> None:
         """As `Client`'s, in joint designs of `parallelism` measurements."""
-        with self.node.planning(min(max_trials, parallelism)):
+        experiment, outcomes = self._experiment, self.node.campaign.outcomes
+        # Trials that are waiting to be run count towards `max_trials`.
+        num_new = max_trials - len(experiment.trials_by_status[TrialStatus.CANDIDATE])
+        with self.node.planning(parallelism, num_new), ExitStack() as stack:
+            for name in outcomes:
+                if isinstance(metric := experiment.metrics.get(name), IMetric):
+                    stack.enter_context(fetching_any_number(metric))
             super().run_trials(max_trials, parallelism, *args, **kwargs)
+        # Each plan checks the trials before it, which leaves those of the last.
+        completed = experiment.trial_indices_by_status[TrialStatus.COMPLETED]
+        for entry in experiment.lookup_data(completed).df.itertuples():
+            if entry.metric_name in outcomes:
+                check_finite(entry.trial_index, entry.metric_name, entry.mean)
 
     def attach_data(
         self, trial_index: int, raw_data: Mapping[str, Any], progression: int | None = None
@@ -185,11 +200,10 @@ class DesignClient(Client):
                 f"Expected the outcomes {list(outcomes)}, but got {unknown}. Correct the name, or "
                 "declare a metric that the model does not predict with configure_tracking_metrics."
             )
-        for name in outcomes:
-            value = raw_data.get(name, math.nan)
-            if isinstance(mean := value[0] if isinstance(value, tuple) else value, float):
-                check_finite(trial_index, name, mean)
-        super().attach_data(trial_index, raw_data, progression)
+        readings = {name: as_reading(trial_index, name, raw_data[name]) for name in raw_data}
+        for name in readings.keys() & outcomes:
+            check_finite(trial_index, name, readings[name][0])
+        super().attach_data(trial_index, readings, progression)
 
     def complete_trial(
         self,
@@ -210,6 +224,48 @@ class DesignClient(Client):
                 )
         return super().complete_trial(trial_index)
 
+    def compute_analyses(
+        self, analyses: Sequence[Analysis] | None = None, display: bool = True
+    ) -> list[AnalysisCardBase]:
+        """By default, tables of the posterior and of the trials. Ax's own overview needs a GP."""
+        default = [PosteriorSummary(), *([Summary()] if self._experiment.trials else [])]
+        return super().compute_analyses(default if analyses is None else analyses, display)
+
+    def predict(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InputError(
+            "predict needs a Gaussian process, and a design fits none. Simulate from the "
+            "posterior, as in model.simulate(client.posterior().sample(1000), design)."
+        )
+
+    def get_best_parameterization(self, use_model_predictions: bool = True) -> Any:
+        """As `Client`'s, once there is an objective."""
+        self._require_objective("get_best_parameterization")
+        return super().get_best_parameterization(use_model_predictions)
+
+    def get_pareto_frontier(self, use_model_predictions: bool = True) -> Any:
+        """As `Client`'s, once there are objectives."""
+        self._require_objective("get_pareto_frontier")
+        return super().get_pareto_frontier(use_model_predictions)
+
+    def should_stop_trial_early(self, trial_index: int) -> bool:
+        """As `Client`'s, whose default strategy needs an objective."""
+        if self._maybe_early_stopping_strategy is None:
+            self._require_objective("should_stop_trial_early")
+        return super().should_stop_trial_early(trial_index)
+
+    @property
+    def _experiment(self) -> Experiment:
+        if self._maybe_experiment is None:
+            raise InputError("There is no experiment yet. Call configure_experiment first.")
+        return self._maybe_experiment
+
+    def _require_objective(self, name: str) -> None:
+        if self._experiment.optimization_config is None:
+            raise InputError(
+                f"{name} ranks trials by an objective, and a design for information has none. "
+                "See what was learned with posterior(), or set one with configure_optimization."
+            )
+
     def _start(self, generator_runs: Sequence[GeneratorRun]) -> dict[int, Parameters]:
         trials = [
             self._experiment.new_trial(generator_run).mark_running(no_runner_required=True)
@@ -222,18 +278,8 @@ class DesignClient(Client):
     def _resume(
         cls, loaded: Client, model: SimulatorModel, method: str | Method | Policy | None
     ) -> Self:
-        node = _design_node(loaded._maybe_generation_strategy)
+        node = design_node(loaded._maybe_generation_strategy)
         restore_model(loaded, model, method=method)
         client = cls.__new__(cls)
         client.__dict__ = {**vars(loaded), "node": node}
         return client
-
-
-def _design_node(strategy: GenerationStrategy | None) -> DesignNode:
-    nodes = [node for node in (strategy._nodes if strategy else ()) if isinstance(node, DesignNode)]
-    if len(nodes) != 1:
-        raise InputError(
-            f"Expected a generation strategy with one DesignNode, but it has {len(nodes)}. To join "
-            "another client's experiment, use DesignClient.from_client(client, model, outcomes)."
-        )
-    return nodes[0]

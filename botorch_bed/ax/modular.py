@@ -33,6 +33,10 @@ from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import split_seed
 
 _NUM_SAMPLES, _FEWEST_TO_TRAIN = 256, 744
+_NO_PREDICTIONS = (
+    "This generator designs for information, and has no Gaussian process to predict with. Simulate "
+    "from the posterior, or rank the measured outcomes with use_model_predictions=False."
+)
 
 
 def mutual_information_spec(
@@ -88,7 +92,15 @@ class SimulatorSurrogate(Surrogate):
             raise InputError(WRONG_UNITS)
 
     def predict(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError("Simulate from the posterior to predict.")
+        raise InputError(_NO_PREDICTIONS)
+
+    @property
+    def model(self) -> NoReturn:
+        raise InputError(_NO_PREDICTIONS)
+
+    @property
+    def search_space_digest(self) -> NoReturn:
+        raise InputError(_NO_PREDICTIONS)
 
     def best_in_sample_point(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError("A design for information has no best point.")

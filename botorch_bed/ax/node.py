@@ -1,11 +1,12 @@
 """A node for any Ax generation strategy."""
 
+import math
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from ax.core.arm import Arm
@@ -14,6 +15,7 @@ from ax.core.experiment import Experiment
 from ax.core.generator_run import GeneratorRun
 from ax.core.observation import ObservationFeatures
 from ax.generation_strategy.external_generation_node import ExternalGenerationNode
+from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.generation_strategy.transition_criterion import PausingCriterion, TransitionCriterion
 
 from botorch_bed.ax.campaign import Campaign
@@ -38,14 +40,28 @@ class _Plan:
     fixed: dict[str, Any] = field(default_factory=dict)
     position: int = 0
 
+    def end(self) -> None:
+        self.position = max(self.position, len(self.rows))
+
+
+class _Ask(NamedTuple):
+    """A client wants plans of up to q rows, until the experiment has `num_trials` trials."""
+
+    q: int
+    num_trials: int
+
 
 @dataclass
 class _Handout:
-    """`issued` holds the rows of Ax's present call, by run: they are not trials until it ends."""
+    """`issued` holds the rows of Ax's present call, by run: they are not trials until it ends.
+
+    `before` is the plan as that call found it.
+    """
 
     plan: _Plan = field(default_factory=_Plan)
+    before: _Plan = field(default_factory=_Plan)
     issued: dict[int, list[Parameters]] = field(default_factory=dict)
-    wanted: int | None = None
+    ask: _Ask | None = None
 
 
 class DesignNode(ExternalGenerationNode):
@@ -56,7 +72,8 @@ class DesignNode(ExternalGenerationNode):
     Args:
         model: The simulator and the prior. Its design columns are the search space's parameters.
         outcomes: The metric for each of the simulator's outcomes, in order.
-        q: The size of each plan. A new one is made when the last has been handed out.
+        q: The size of each plan. A new one is made when the last has been handed out, or a trial
+            has come from elsewhere.
         method: As in `optimize_design`, or a policy, which plans one trial at a time.
         max_simulations: A limit on each plan, and on each update of the posterior.
         seed: By default it follows `Client(random_seed=)`.
@@ -128,20 +145,28 @@ class DesignNode(ExternalGenerationNode):
         return self._loop().expected_gain()
 
     @contextmanager
-    def planning(self, q: int) -> Iterator[None]:
-        """Within this block Ax wants q trials, so that is the size of a plan."""
-        self._handout.wanted = q
+    def planning(self, q: int, total: int | None = None) -> Iterator[None]:
+        """Within this block Ax wants `total` trials, by default q, in plans of up to q.
+
+        No earlier plan serves them, and what is left of theirs serves no later ask.
+        """
+        handout, experiment = self._handout, self.experiment
+        self.update_generator_state(experiment, experiment.lookup_data())
+        handout.plan.end()
+        handout.ask = _Ask(q, len(experiment.trials) + (q if total is None else total))
         try:
             yield
         finally:
-            self._handout.wanted = None
+            handout.plan.end()
+            handout.ask = None
 
     def update_generator_state(self, experiment: Experiment, data: Data) -> None:
         """Ax calls this once at the start of each request for trials."""
-        handout, saved = self._handout, _latest_plan(experiment)
+        handout, saved = self._handout, self._latest_plan(experiment)
         handout.issued = {}
         if (saved.run, saved.position) > (handout.plan.run, handout.plan.position):
             handout.plan = saved
+        handout.before = replace(handout.plan)
 
     def get_next_candidate(self, pending_parameters: list[Parameters]) -> Parameters:
         return self._gen(self.experiment).arms[0].parameters
@@ -162,12 +187,17 @@ class DesignNode(ExternalGenerationNode):
         began, handout = time.monotonic(), self._handout
         fixed = dict(fixed_features.parameters) if fixed_features else {}
         if not _serves(handout.plan, experiment, fixed):
-            handout.plan = self._new_plan(experiment, data, fixed)
+            try:
+                handout.plan = self._new_plan(experiment, data, fixed)
+            except BaseException:
+                # Ax drops all the rows of a call that fails, so they are still to be handed out.
+                handout.plan = replace(handout.before)
+                raise
         plan = handout.plan
         arm = Arm(plan.rows[plan.position])
         label: dict[str, Any] = {"run": plan.run, "position": plan.position}
-        if plan.position == 0:
-            label |= {"rows": plan.rows, "fixed": plan.fixed}
+        if plan.position == 0 and handout.ask is None:
+            label |= {"rows": plan.rows, "fixed": plan.fixed, "maker": self._maker}
         plan.position += 1
         handout.issued.setdefault(plan.run, []).append(arm.parameters)
         return GeneratorRun(
@@ -189,24 +219,60 @@ class DesignNode(ExternalGenerationNode):
             torch.tensor([columns.row(row) for row in rows], dtype=torch.float64)
             for rows in handout.issued.values()
         ]
-        q = 1 if isinstance(campaign.method, Policy) else self.q
-        if handout.wanted is not None:
-            q = max(1, handout.wanted - sum(map(len, handout.issued.values())))
         run = max(next_run_number(experiment), handout.plan.run + 1)
-        design = campaign.ask(loop, q, len(experiment.trials), run)
+        design = campaign.ask(loop, self._plan_size(experiment), len(experiment.trials), run)
         rows = [columns.parameterization(row) for row in design.tolist()]
         for row in rows:
             # Ax itself checks only the types.
             experiment.search_space.check_membership(row, raise_error=True)
         return _Plan(run, rows, fixed)
 
+    def _plan_size(self, experiment: Experiment) -> int:
+        ask, num_issued = self._handout.ask, sum(map(len, self._handout.issued.values()))
+        if ask is None:
+            return 1 if isinstance(self.campaign.method, Policy) else self.q
+        # The node's criteria may let Ax take fewer than were asked for.
+        allowed = math.inf if (limit := self.new_trial_limit()) == -1 else limit
+        return max(1, min(ask.q, ask.num_trials - len(experiment.trials), allowed) - num_issued)
+
+    @property
+    def _maker(self) -> str:
+        method = self.campaign.method
+        return f"{self.name}: {method if isinstance(method, str) else type(method).__name__}"
+
+    def _latest_plan(self, experiment: Experiment) -> _Plan:
+        """The first trial of a plan carries all of it, so another process can hand out the rest."""
+        plan = _Plan()
+        for _, trial in sorted(experiment.trials.items()):
+            label = label_of(trial)
+            if label.get("position") == 0:
+                plan = _Plan(label["run"], label.get("rows", []), label.get("fixed", {}))
+                if len(plan.rows) != self.q or label.get("maker", self._maker) != self._maker:
+                    plan.end()
+            if label.get("run") == plan.run and "position" in label:
+                plan.position = max(plan.position, label["position"] + 1)
+            else:
+                # The rest was planned without this trial, and may break a gap or a total with it.
+                plan.end()
+        return plan
+
     def _loop(self) -> DesignLoop:
         if self._generation_strategy is None or self._generation_strategy._experiment is None:
             raise InputError("This node has no experiment yet. Call set_generation_strategy first.")
-        plan, trials = _latest_plan(self.experiment), self.experiment.trials
+        plan, trials = self._latest_plan(self.experiment), self.experiment.trials
         latest = {index for index in trials if label_of(trials[index]).get("run") == plan.run}
         growing = latest if plan.position < len(plan.rows) else ()
         return self.campaign.loop(self.experiment, growing=growing)
+
+
+def design_node(strategy: GenerationStrategy | None) -> DesignNode:
+    nodes = [node for node in (strategy._nodes if strategy else ()) if isinstance(node, DesignNode)]
+    if len(nodes) != 1:
+        raise InputError(
+            f"Expected a generation strategy with one DesignNode, but it has {len(nodes)}. To join "
+            "another client's experiment, use DesignClient.from_client(client, model, outcomes)."
+        )
+    return nodes[0]
 
 
 def warn_of_outcome_constraints(experiment: Experiment) -> None:
@@ -218,18 +284,6 @@ def warn_of_outcome_constraints(experiment: Experiment) -> None:
             BedWarning,
             stacklevel=2,
         )
-
-
-def _latest_plan(experiment: Experiment) -> _Plan:
-    """The first trial of a plan carries all of it, so another process can hand out the rest."""
-    plan = _Plan()
-    for _, trial in sorted(experiment.trials.items()):
-        label = label_of(trial)
-        if "rows" in label:
-            plan = _Plan(label["run"], label["rows"], label["fixed"])
-        if label.get("run") == plan.run:
-            plan.position = max(plan.position, label["position"] + 1)
-    return plan
 
 
 def _serves(plan: _Plan, experiment: Experiment, fixed: Parameters) -> bool:

@@ -92,7 +92,7 @@ def check_finite(index: int, name: str, value: float) -> None:
     if math.isinf(value):
         raise InputError(
             f"Expected a finite {name!r} for trial {index}, but got {value}. Give the right "
-            "value, or NaN if there is none."
+            "value to complete_trial or attach_data, or NaN if there is none."
         )
 
 

@@ -1,0 +1,48 @@
+"""A lab's numbers, of any numeric type, as the plain floats that Ax takes."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ax.api.protocols.metric import IMetric
+
+from botorch_bed.arrays import as_float64
+from botorch_bed.errors import InputError
+
+
+def as_reading(index: int, name: str, value: Any) -> tuple[float, float | None]:
+    """The mean and the SEM, from a number or from a tuple of two."""
+    mean, sem = value if isinstance(value, tuple) and len(value) == 2 else (value, None)
+    label = f"{name!r} for trial {index}"
+    return _as_float(mean, label), None if sem is None else _as_float(sem, label)
+
+
+@contextmanager
+def fetching_any_number(metric: IMetric) -> Iterator[None]:
+    """Ax takes a fetched int, float32 or tensor for a failure, and runs on without the value."""
+    fetch, shadowed = metric.fetch, vars(metric).get("fetch")
+
+    def as_floats(trial_index: int, trial_metadata: Mapping[str, Any]) -> tuple[int, Any]:
+        progression, value = fetch(trial_index=trial_index, trial_metadata=trial_metadata)
+        # Here Ax takes any pair for a mean and an SEM.
+        value = tuple(value) if isinstance(value, list) else value
+        mean, sem = as_reading(trial_index, metric.name, value)
+        return progression, mean if sem is None else (mean, sem)
+
+    # Ax saves a metric by its class, so it cannot be swapped for a wrapper.
+    metric.fetch = as_floats
+    try:
+        yield
+    finally:
+        del metric.fetch
+        if shadowed is not None:
+            metric.fetch = shadowed
+
+
+def _as_float(value: Any, label: str) -> float:
+    if value is None or isinstance(value, str) or (number := as_float64(value, label)).numel() != 1:
+        raise InputError(
+            f"Expected {label} to be one number, or a tuple of a mean and an SEM, but got "
+            f"{value!r}. Give NaN if there is no value."
+        )
+    return number.item()
