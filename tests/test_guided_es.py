@@ -89,6 +89,64 @@ def test_fixed_features_and_constraints_hold_in_optimize_acqf():
     assert torch.allclose(best[0, :2], torch.tensor([0.5, 0.8]).double(), atol=0.05)
 
 
+def on_a_plane(q=1, **rules):
+    """The best design for x0 + 2 x1 in the unit square."""
+    start = torch.full((1, q, 2), 0.2).double()
+    return gen_candidates_guided_es(
+        start, lambda X: (X[..., 0] + 2 * X[..., 1]).sum(-1), 0, 1, **rules
+    )[0][0]
+
+
+def rule(indices, rhs):
+    """The indexed entries sum to at most `rhs`, or to exactly that."""
+    return [(torch.tensor(indices), -torch.ones(len(indices)).double(), -rhs)]
+
+
+@pytest.mark.parametrize("kind", ["inequality_constraints", "equality_constraints"])
+@pytest.mark.parametrize(
+    ("q", "indices", "rhs", "sums"),
+    [
+        (1, [0, -1], 0.5, [0, 0.5]),
+        (1, [-1], 0.5, [1, 0.5]),
+        (1, [1, -1], 0.5, [1, 0.25]),
+        (2, [[0, -1], [-1, 1]], 0.5, [2, 0.5]),
+    ],
+)
+def test_a_negative_index_in_a_constraint_counts_from_the_end(kind, q, indices, rhs, sums):
+    best = on_a_plane(q, **{kind: rule(indices, rhs)})
+    assert best.sum(0).tolist() == pytest.approx(sums, abs=0.01)
+
+
+def test_a_negative_key_of_fixed_features_counts_from_the_end():
+    assert on_a_plane(fixed_features={-1: 0.25})[0].tolist() == pytest.approx([1, 0.25], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"inequality_constraints": rule([0, 2], 1)}, "2 design variables"),
+        ({"equality_constraints": rule([-3], 1)}, "2 design variables"),
+        ({"inequality_constraints": rule([[1, 0]], 1)}, "1 rows"),
+        ({"inequality_constraints": rule([[0, 0, 0]], 1)}, "k x 2"),
+        ({"fixed_features": {-3: 0.5}}, "2 design variables"),
+        ({"fixed_features": {1: 0.5, -1: 0.7}}, "twice"),
+    ],
+)
+def test_an_index_that_names_nothing_is_refused(rules, message):
+    with pytest.raises(bed.InputError, match=message):
+        on_a_plane(**rules)
+
+
+@pytest.mark.parametrize(("width", "height"), [(0.003, 1.0), (0.001, 1.0), (0.1, 1e-200)])
+def test_a_start_on_a_narrow_or_low_peak_climbs_it(width, height):
+    def peak(X):
+        return height * (-((X.detach() - 0.4) / width).square().sum((-1, -2)) / 2).exp()
+
+    start = torch.full((1, 1, 10), 0.4 + 0.4 * width, dtype=torch.float64)
+    assert peak(start) < 0.5 * height
+    assert gen_candidates_guided_es(start, peak, 0, 1)[1] > 0.95 * height
+
+
 def test_a_timeout_ends_the_search(monkeypatch):
     function = Staircase()
     monkeypatch.setattr(time, "monotonic", lambda: float(len(function.seen)))

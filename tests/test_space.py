@@ -186,3 +186,27 @@ def test_rounding_along_a_chain_of_gaps_does_not_break_a_total(dtype, offset):
     design = space.export(space.project(np.full(1000, offset + 20)))
     assert space.is_feasible(design)
     assert (design.double() - offset).mean() == pytest.approx(9, abs=1e-5)
+
+
+def test_a_negative_column_counts_from_the_end():
+    def space(first, last):
+        return DesignSpace(
+            [[1, 1, 1], [4, 4, 4]],
+            log_scale=[last],
+            integer=first,
+            choices={last - 1: [1, 3]},
+            min_gap={last: 0.5},
+            row_constraints=LinearConstraint({first: 1, last: 2}, upper=8),
+        )
+
+    assert space(-3, -1) == space(0, 2)
+    with pytest.raises(InputError, match="names -4"):
+        space(-4, -1)
+
+
+@pytest.mark.parametrize("other", [-1, 1])
+def test_a_variable_that_is_named_twice_is_refused(other):
+    both = {"x2": 0.1, other: 0.2}
+    for rules in ({"min_gap": both}, {"row_constraints": LinearConstraint(both, upper=1)}):
+        with pytest.raises(InputError, match="twice"):
+            DesignSpace([[0, 0], [1, 1]], **rules)

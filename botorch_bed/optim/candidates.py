@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,11 +14,14 @@ from botorch_bed.errors import InputError
 from botorch_bed.gradients import GuidedES, ProbingAscent
 from botorch_bed.seeding import split_seed
 from botorch_bed.space import DesignSpace, LinearConstraint
+from botorch_bed.space.parsing import by_column, parse_names, place_of
 
 Constraints = list[tuple[Tensor, Tensor, float]] | None
 _NUM_STEPS = 200
 # Shares of the steps, and their sizes. Long steps can leave a narrow peak, so short ones follow.
 _PHASES = ((0.7, 1.0), (0.3, 0.06))
+# The short steps shrink by one of these factors, to fit a peak that is narrower than they are.
+_SHRINKAGES = tuple(0.2**power for power in range(5))
 
 
 def gen_candidates_guided_es(
@@ -56,11 +59,13 @@ def gen_candidates_guided_es(
         torch.as_tensor(side).to(starts).expand(starts.shape[2])
         for side in (lower_bounds, upper_bounds)
     ]
-    constraints = _constraints(inequality_constraints, equality_constraints, starts.shape[1])
+    constraints = _constraints(inequality_constraints, equality_constraints, *starts.shape[1:])
+    names = parse_names(None, starts.shape[2])
+    fixed = by_column(fixed_features or {}, names, "fixed_features")
     results = []
     for index, start in enumerate(starts):
         bounds = torch.stack(limits)
-        for column, value in (fixed_features or {}).items():
+        for column, value in fixed.items():
             given = start[0, column] if value is None else torch.as_tensor(value, dtype=start.dtype)
             bounds[:, column] = given.flatten()[index if given.numel() > 1 else 0]
         space = DesignSpace(bounds, **constraints)
@@ -110,22 +115,43 @@ def _ascend(
             space, best, strategy, rate=0.03 * scale, seed=split_seed(seed, phase)
         )
         visited, length = [best], math.ceil(share * num_steps) if ascent.search.size else 0
+        shrinkage = 1.0
         for step in range(length):
             if time.monotonic() > deadline:
                 break
+            if phase and not step:
+                shrinkage = _shrinkage(values, ascent, strategy.radius * scale**0.5)
             ascent.anneal(1 - step / length)
-            ascent.search.radius *= scale**0.5
+            ascent.search.radius *= shrinkage * scale**0.5
+            # Probes must fit within the peak, but steps must still be able to cross it.
+            ascent.ascent.rate *= min(1.0, shrinkage / _SHRINKAGES[1])
             probes = ascent.ask()
+            differences = torch.sub(*values(torch.cat([probes.plus, probes.minus])).chunk(2))
             guide = _gradient(function, space, ascent.design) if has_gradients else None
             has_gradients = guide is not None
-            ascent.tell(
-                probes, torch.sub(*values(torch.cat([probes.plus, probes.minus])).chunk(2)), guide
-            )
+            ascent.tell(probes, _scaled(differences), None if guide is None else _scaled(guide))
             if step % 5 == 0:
                 visited.append(ascent.design)
         designs = torch.stack([ascent.design, *visited])
         best = designs[values(designs).nan_to_num(-torch.inf).argmax()]
     return best
+
+
+def _shrinkage(values: Callable[[Tensor], Tensor], ascent: ProbingAscent, radius: float) -> float:
+    """The largest share of `radius` at which some probe beats the design, or 1 if none does."""
+    for shrinkage in _SHRINKAGES:
+        ascent.search.radius = radius * shrinkage
+        probes = ascent.ask()
+        found = values(torch.cat([ascent.design[None], probes.plus, probes.minus]))
+        if (found[1:] > found[0]).any():
+            return shrinkage
+    return 1.0
+
+
+def _scaled(slopes: Tensor) -> Tensor:
+    """At most 1 in size, so that neither the function's units nor a peak's far tail stall steps."""
+    finite = slopes.double().nan_to_num(0.0, 0.0, 0.0)
+    return finite / (finite.abs().max() or 1.0)
 
 
 def _gradient(function: AcquisitionFunction, space: DesignSpace, design: Tensor) -> Tensor | None:
@@ -139,22 +165,31 @@ def _gradient(function: AcquisitionFunction, space: DesignSpace, design: Tensor)
             return None
 
 
-def _constraints(inequalities: Constraints, equalities: Constraints, q: int) -> dict[str, Any]:
+def _constraints(
+    inequalities: Constraints, equalities: Constraints, q: int, dim: int
+) -> dict[str, Any]:
     """BoTorch's `sum(coefficients * X[indices]) >= rhs`, on each row or on the rows' total."""
     found: dict[str, Any] = {"row_constraints": [], "total_constraints": []}
     for side, group in (("lower", inequalities), ("equal", equalities)):
         for indices, coefficients, rhs in group or []:
-            pairs = indices if indices.ndim == 2 else torch.stack([0 * indices, indices], 1)
-            weights = torch.zeros(
-                q if indices.ndim == 2 else 1, int(pairs[:, 1].max()) + 1, dtype=torch.float64
-            )
-            weights.index_put_(tuple(pairs.cpu().T), coefficients.to(weights), accumulate=True)
+            across_rows = indices.ndim == 2
+            if coefficients.ndim != 1 or indices.shape != (len(coefficients), *[2] * across_rows):
+                raise InputError(
+                    "Expected a constraint to have k coefficients, and k indices or k x 2, but got "
+                    f"shapes {tuple(coefficients.shape)} and {tuple(indices.shape)}."
+                )
+            weights = torch.zeros(q if across_rows else 1, dim, dtype=torch.float64)
+            for index, weight in zip(indices.tolist(), coefficients.tolist(), strict=True):
+                row, column = index if across_rows else (0, index)
+                weights[
+                    place_of(row, len(weights), "A constraint", "rows"),
+                    place_of(column, dim, "A constraint", "design variables"),
+                ] += weight
             if not (weights == weights[0]).all():
                 raise InputError(
                     "Guided ES takes a constraint across rows only if it weighs every row alike, "
                     "as a total does."
                 )
-            terms = {column: weight for column, weight in enumerate(weights[0].tolist()) if weight}
-            kind = "total_constraints" if indices.ndim == 2 else "row_constraints"
-            found[kind].append(LinearConstraint(terms, **{side: float(rhs)}))
+            kind = "total_constraints" if across_rows else "row_constraints"
+            found[kind].append(LinearConstraint(weights[0].tolist(), **{side: float(rhs)}))
     return found

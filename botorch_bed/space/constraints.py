@@ -9,7 +9,7 @@ import numpy as np
 
 from botorch_bed.arrays import as_float64
 from botorch_bed.errors import InputError
-from botorch_bed.space.parsing import column_of
+from botorch_bed.space.parsing import by_column
 from botorch_bed.space.variables import Variables
 
 RELATIVE_TOLERANCE = 1e-11
@@ -104,8 +104,8 @@ def _coefficients(constraint: LinearConstraint, variables: Variables) -> np.ndar
         )
     given, names = constraint.coefficients, variables.names
     if isinstance(given, Mapping):
-        by_column = {column_of(key, names, "A constraint"): a for key, a in given.items()}
-        given = [by_column.get(j, 0.0) for j in range(len(names))]
+        terms = by_column(given, names, "A constraint")
+        given = [terms.get(j, 0.0) for j in range(len(names))]
     row = as_float64(given, "the coefficients").numpy()
     if row.shape != (len(names),) or not np.isfinite(row).all() or not row.any():
         raise InputError(

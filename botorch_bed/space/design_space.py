@@ -108,6 +108,11 @@ class DesignSpace:
         return {c.name: c.labels for c in self._rules.variables.columns if c.labels}
 
     @property
+    def log_scale(self) -> list[str]:
+        """The names of the variables that are on a log scale."""
+        return [c.name for c in self._rules.variables.columns if c.log]
+
+    @property
     def continuous(self) -> Tensor:
         """For each variable, whether it can move smoothly. A constant cannot."""
         variables = self._rules.variables
@@ -236,7 +241,7 @@ class DesignSpace:
             "dtype": str(self.dtype).removeprefix("torch."),
             "bounds": self.bounds.tolist(),
             "names": list(self.names),
-            "log_scale": [c.name for c in columns if c.log],
+            "log_scale": self.log_scale,
             "integer": [c.name for c in columns if c.integer],
             "categorical": {c.name: list(c.labels) for c in columns if c.labels},
             "choices": {c.name: list(c.choices) for c in columns if c.choices},

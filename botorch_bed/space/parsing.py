@@ -24,9 +24,26 @@ def column_of(key: Key, names: Sequence[str], argument: str) -> int:
     """The column that a name or an index stands for."""
     if isinstance(key, str) and key in names:
         return names.index(key)
-    if isinstance(key, int | np.integer) and not isinstance(key, bool) and 0 <= key < len(names):
-        return int(key)
-    raise InputError(f"{argument} names {key!r}, but the design variables are {list(names)}.")
+    return place_of(key, len(names), argument, f"design variables, {list(names)}")
+
+
+def place_of(index: object, count: int, argument: str, things: str) -> int:
+    """An index among `count` things. A negative one counts from the end, as in Python."""
+    if (
+        isinstance(index, int | np.integer)
+        and not isinstance(index, bool)
+        and -count <= index < count
+    ):
+        return int(index) % count
+    raise InputError(f"{argument} names {index!r}, but there are {count} {things}.")
+
+
+def by_column(given: Mapping[Any, Any], names: Sequence[str], argument: str) -> dict[int, Any]:
+    """The same entries by column. Two keys for one column would lose one of them."""
+    found = {column_of(key, names, argument): value for key, value in given.items()}
+    if len(found) < len(given):
+        raise InputError(f"{argument} names a variable twice, among {list(given)}. Give it once.")
+    return found
 
 
 def parse_names(names: Iterable[str] | None, dim: int) -> list[str]:
@@ -60,8 +77,7 @@ def parse_variables(
     ):
         if not isinstance(levels, Mapping):
             raise InputError(f"Expected {argument} to be {{name: list}}, but got {levels!r}.")
-        for key, values in levels.items():
-            j = column_of(key, known, argument)
+        for j, values in by_column(levels, known, argument).items():
             columns[j] = build(known[j], values)
     for j in _columns_of(log_scale, known, "log_scale"):
         columns[j] = replace(columns[j], log=True)
@@ -82,8 +98,8 @@ def parse_gaps(min_gap: float | Mapping[Any, float] | None, variables: Variables
             )
         min_gap = {0: min_gap}
     gaps = {}
-    for key, given in min_gap.items():
-        j, gap = column_of(key, variables.names, "min_gap"), as_float64(given, "min_gap")
+    for j, given in by_column(min_gap, variables.names, "min_gap").items():
+        gap = as_float64(given, "min_gap")
         if gap.numel() != 1 or not 0 <= gap.item() < math.inf:
             raise InputError(f"Expected min_gap to be a finite number >= 0, but got {given!r}.")
         if variables.columns[j].labels:
