@@ -139,3 +139,21 @@ def test_an_overconfident_posterior_shows_as_failed():
     figure = plots.plot_calibration(Calibration((NAME,), ranks))
     assert {"Calibration FAILED", "90% intervals cover 0%"} <= texts(figure)
     assert [bar.get_height() for bar in figure.axes[0].containers[0]] == [50, *[0] * 8, 50]
+
+
+@pytest.mark.parametrize(("dim", "count"), [(1, 5), (2, 5), (3, 5), (1, 17)])
+def test_every_outcome_is_shown(dim, count):
+    def many(theta, rows, rng):
+        return rng.normal(size=(len(theta), len(rows), count))
+
+    result = result_for(DesignSpace([[0] * dim, [1] * dim]), [[0.5] * dim], many)
+    names = [f"<{index}>" for index in range(count)]
+    words = " ".join(texts(plots.plot_design(result, names, max_simulations=600)))
+    assert all(name in words for name in names)
+
+
+def test_convergence_shows_every_variable():
+    space = DesignSpace([[0] * 4, [9] * 4])
+    figure = plots.plot_convergence(result_for(space, [[1.0, 2.0, 3.0, 4.0]]))
+    drawn = {a.get_ylabel(): a.collections[-1].get_offsets()[0, 1] for a in figure.axes[1:]}
+    assert drawn == {"x1": 1, "x2": 2, "x3": 3, "x4": 4}

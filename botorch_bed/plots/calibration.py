@@ -21,6 +21,6 @@ def plot_calibration(calibration: Calibration) -> Plot:
         axes.set_title(f"90% intervals cover {share:.0%}", fontsize="medium")
         axes.set(xlabel=f"rank of the true {literal(name)}", xlim=(0, 1))
     all_axes[0].set_ylabel("experiments")
-    figure.suptitle(f"Calibration {'passed' if calibration.passed else 'FAILED'}")
+    figure.heading(f"Calibration {'passed' if calibration.passed else 'FAILED'}")
     add_legend(figure, all_axes[0])
     return figure

@@ -22,7 +22,6 @@ from botorch_bed.space import DesignSpace
 MAX_SIMULATIONS = 2000
 _FEWEST_CURVES, _NUM_CURVES = 8, 40
 _NUM_FOR_MAP = 100
-_MOST_OUTCOMES = 4
 _MOST_LABELS = 25
 _GRID_SIDES = {1: (12, 100), 2: (8, 30)}  # the fewest and the most steps, by number of variables
 
@@ -35,7 +34,7 @@ def plot_design(
     seed: int | None = 0,
     n_jobs: int = 1,
 ) -> Plot:
-    """The design over prior-predictive curves, for the first four outcomes.
+    """The design over prior-predictive curves, with a panel for each outcome.
 
     Two variables get a map of the outcomes' spread, and more get a line through the variables for
     each row. With few simulations, or a simulator that refuses a grid, only the design's own rows
@@ -53,7 +52,7 @@ def draw_design(
     """`plot_design`, for a caller that counts the simulations."""
     space, design = result.space, result.design.to("cpu", torch.float64)
     grid, y = _simulate(result, design, runner, seed)
-    names = _outcome_names(outcomes, y.shape[2])[:_MOST_OUTCOMES]
+    names = _outcome_names(outcomes, y.shape[2])
     apart = grid is None and space.dim > 1
     figure, all_axes = panels(len(names) + apart, 6.4 if len(names) + apart == 1 else 4.8, 3.9)
     if apart:
@@ -66,7 +65,7 @@ def draw_design(
         else:
             _draw_curves(axes, space, design, grid, y[..., index], name)
     worth = "interrupted" if result.interrupted else f"EIG {result.eig.value:.2f} nats"
-    figure.suptitle(f"Design of {len(design)} measurement{'s' * (len(design) > 1)}, {worth}")
+    figure.heading(f"Design of {len(design)} measurement{'s' * (len(design) > 1)}, {worth}")
     add_legend(figure, all_axes[0])
     return figure
 
@@ -75,7 +74,7 @@ def label_variable(axes: Axes, side: Literal["x", "y"], space: DesignSpace, colu
     """Give an axis the name, range, scale and labels of a design variable."""
     name = space.names[column]
     axes.set(**{f"{side}label": literal(name)})
-    if name in space.to_dict()["log_scale"]:
+    if name in space.log_scale:
         axes.set(**{f"{side}scale": "log"})
     if (labels := space.categories.get(name)) and len(labels) <= _MOST_LABELS:
         getattr(axes, f"set_{side}ticks")(range(len(labels)), [literal(text) for text in labels])

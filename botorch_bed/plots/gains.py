@@ -10,8 +10,8 @@ from botorch_bed.plots.design import label_variable
 from botorch_bed.questions import EigCurve
 from botorch_bed.result import DesignResult
 
-_MOST_VARIABLES = 2
 _MOST_DOTS = 20_000
+_MOST_DOTS_IN_ALL = 200_000
 _MOST_TICKS = 12
 _LOG_RATIO = 30
 
@@ -19,7 +19,7 @@ _LOG_RATIO = 30
 def plot_convergence(result: DesignResult) -> Plot:
     """The search's own estimates, the final one from fresh simulations, and how the rows moved."""
     history = result.history
-    num_variables = min(result.space.dim, _MOST_VARIABLES) if history else 0
+    num_variables = result.space.dim if history else 0
     figure, (first, *others) = panels(1 + num_variables, 4.2, 3.2)
     if history:
         counts = np.array([point.num_simulations for point in history])
@@ -43,7 +43,7 @@ def plot_convergence(result: DesignResult) -> Plot:
     for axes in (first, *others):
         axes.set(xlabel="simulations", xlim=(0, 1.05 * result.num_simulations))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.suptitle("Convergence" + " (interrupted)" * result.interrupted)
+    figure.heading("Convergence" + " (interrupted)" * result.interrupted)
     add_legend(figure, first)
     return figure
 
@@ -74,7 +74,8 @@ def plot_eig_curve(curve: EigCurve) -> Plot:
 
 
 def _draw_rows(axes: Axes, result: DesignResult, column: int) -> None:
-    step = 1 + len(result.history) * len(result.design) // _MOST_DOTS
+    most = min(_MOST_DOTS, _MOST_DOTS_IN_ALL // result.space.dim)
+    step = 1 + len(result.history) * len(result.design) // most
     points = result.history[::step]
     values = torch.stack([point.design[:, column] for point in points]).numpy()
     counts = np.repeat([point.num_simulations for point in points], values.shape[1])
