@@ -1,6 +1,5 @@
 """A node for any Ax generation strategy."""
 
-import math
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -232,7 +231,7 @@ class DesignNode(ExternalGenerationNode):
         if ask is None:
             return 1 if isinstance(self.campaign.method, Policy) else self.q
         # The node's criteria may let Ax take fewer than were asked for.
-        allowed = math.inf if (limit := self.new_trial_limit()) == -1 else limit
+        allowed = ask.q if (limit := self.new_trial_limit()) == -1 else limit
         return max(1, min(ask.q, ask.num_trials - len(experiment.trials), allowed) - num_issued)
 
     @property
