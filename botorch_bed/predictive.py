@@ -1,8 +1,10 @@
 """The distribution of a simulator's outcomes, as a BoTorch posterior with its own sampler."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
 from typing import Any, NoReturn
 
 import torch
@@ -16,15 +18,17 @@ from botorch_bed.errors import InputError, SimulatorError
 from botorch_bed.priors import Prior
 from botorch_bed.seeding import split_seed
 from botorch_bed.simulators import Simulator
+from botorch_bed.slopes import is_optimized, record_of, responds_to_design
 
 # As many as a stock acquisition takes, so that both see the same draws.
 _NUM_MOMENT_DRAWS = 512
 _DEFAULT_SEED = 0
-# Torch differentiates these without complaint, and always gets zero.
-_FLAT_OPERATIONS = tuple(
-    f"{name}Backward"
-    for name in ("Round", "Floor", "Ceil", "Trunc", "Sign", "Sgn", "Normal", "Poisson", "Bernoulli")
-)
+# What BoTorch's algorithms for a GP or an ensemble read from a posterior.
+_FOREIGN_ATTRIBUTES = ("distribution", "mvn", "covariance_matrix", "mixture_weights", "values")
+
+
+class NotGaussianError(InputError, AttributeError):
+    """An algorithm needs a GP. It is an `AttributeError` too, so that `hasattr` still answers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +64,37 @@ class Predictive(Posterior):
     def variance(self) -> Tensor:
         return self._moment_draws.var(0)
 
+    @property
+    def base_sample_shape(self) -> torch.Size:
+        return torch.Size([*self.batch_shape, 1])
+
+    @property
+    def batch_range(self) -> tuple[int, int]:
+        return 0, -1
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in _FOREIGN_ATTRIBUTES:
+            raise NotGaussianError(
+                f"This needs the posterior's {name}, but a simulator's posterior has only draws: "
+                "it is no Gaussian process or ensemble. Use a Monte Carlo acquisition, such as "
+                "qLogExpectedImprovement, with its default sampler."
+            )
+        return object.__getattribute__(self, name)  # type: ignore[misc]
+
+    def quantile(self, value: Tensor) -> Tensor:
+        """Each outcome's quantiles, among the draws that give its mean."""
+        return self._moment_draws.quantile(value.to(self.designs), 0)
+
+    def density(self, value: Tensor) -> NoReturn:
+        raise InputError("A simulator's posterior has draws, but no density. Use rsample.")
+
+    def rsample_from_base_samples(self, sample_shape: torch.Size, base_samples: Tensor) -> Tensor:
+        """For normal and Sobol samplers. A simulator draws its own noise, so these only seed it."""
+        shared = base_samples.reshape(sample_shape.numel(), -1)[:, 0]
+        return self.draw(
+            sample_shape, zlib.crc32(shared.to("cpu", torch.float32).numpy().tobytes())
+        )
+
     def rsample(self, sample_shape: torch.Size | None = None) -> Tensor:
         """Fresh draws. Like those of any BoTorch posterior, they follow `torch.manual_seed`."""
         shape = torch.Size([1] if sample_shape is None else sample_shape)
@@ -72,6 +107,8 @@ class Predictive(Posterior):
         runs = self.designs.to("cpu", torch.float64).reshape(-1, length, self.designs.shape[-1])
         # A call for each design, since noise changes with the shape of a call and the place in it.
         y = torch.stack([self._run(theta, design, split_seed(seed, "noise")) for design in runs], 1)
+        if y.requires_grad and runs.requires_grad:
+            y.register_hook(partial(self._check_slopes, runs[0].detach()))
         y = y.reshape(*sample_shape, *self.designs.shape[:-1], -1)
         return self.transform(y.to(self.designs))
 
@@ -81,6 +118,18 @@ class Predictive(Posterior):
     @cached_property
     def _moment_draws(self) -> Tensor:
         return self.draw(torch.Size([_NUM_MOMENT_DRAWS]), _DEFAULT_SEED)
+
+    def _check_slopes(self, design: Tensor, gradient: Tensor | None) -> None:
+        """Runs once a gradient is asked for, which shows the outcomes that the objective uses."""
+        record = record_of(self.simulator, design.shape[1])
+        used = [] if gradient is None else gradient.flatten(0, -2).any(0).nonzero()[:, 0].tolist()
+        for outcome, column in product(used, range(design.shape[1])):
+            if (
+                not record.is_trusted(outcome, column)
+                and is_optimized(self.designs, column)
+                and record.misleads(self.simulator, self.prior, design, outcome, column)
+            ):
+                raise _no_gradient(f"column {column} of the design: it")
 
     def _run(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
         y = self.simulator(theta, design, seed)
@@ -103,26 +152,15 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
-        raise InputError(
-            "The simulator gives no gradient with respect to the design: it is a black box, or it "
-            "rounds, detaches or samples without rsample. L-BFGS-B would stay at its start. Use "
-            "Guided ES: optimize_acqf(..., "
-            "gen_candidates=botorch_bed.optim.gen_candidates_guided_es)."
-        )
+        raise _no_gradient("the design: it is a black box, or it")
 
 
-def responds_to_design(y: Tensor, design: Tensor) -> bool:
-    """Whether the autograd graph has a path from y to the design that is not flat everywhere."""
-    open_nodes, seen = [y.grad_fn], set()
-    while open_nodes:
-        node = open_nodes.pop()
-        if node is None or node in seen or node.name().startswith(_FLAT_OPERATIONS):
-            continue
-        if node is design.grad_fn:
-            return True
-        seen.add(node)
-        open_nodes += [parent for parent, _ in node.next_functions]
-    return False
+def _no_gradient(subject: str) -> InputError:
+    return InputError(
+        f"The simulator gives no true gradient with respect to {subject} rounds, detaches or "
+        "samples without rsample. L-BFGS-B would stay at its start. Use Guided ES: "
+        "optimize_acqf(..., gen_candidates=botorch_bed.optim.gen_candidates_guided_es)."
+    )
 
 
 class PredictiveSampler(MCSampler):
@@ -184,6 +222,7 @@ def predict(
             )
         return posterior_transform.offset + y @ posterior_transform.weights.to(y)[:, None]
 
+    record_of(simulator, designs.shape[-1]).include(designs)
     return Predictive(simulator, prior, designs, independent and not observation_noise, transform)
 
 

@@ -4,19 +4,28 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from botorch.acquisition import qProbabilityOfImprovement, qSimpleRegret, qUpperConfidenceBound
+from botorch.acquisition import (
+    qMaxValueEntropy,
+    qProbabilityOfImprovement,
+    qSimpleRegret,
+    qUpperConfidenceBound,
+)
 from botorch.acquisition.logei import qLogExpectedImprovement, qLogNoisyExpectedImprovement
 from botorch.acquisition.objective import (
     ExpectationPosteriorTransform,
+    GenericMCObjective,
     ScalarizedPosteriorTransform,
 )
 from botorch.generation import MaxPosteriorSampling
 from botorch.optim import optimize_acqf
+from botorch.sampling import IIDNormalSampler, SobolQMCNormalSampler
 from botorch.sampling.get_sampler import get_sampler
-from torch.distributions import Normal
+from botorch.sampling.index_sampler import IndexSampler
+from torch.distributions import Gamma, Normal
 
 from botorch_bed import InputError, SimulatorError, SimulatorModel
 from botorch_bed.optim import gen_candidates_guided_es
+from botorch_bed.seeding import seeded
 
 BOUNDS = torch.tensor([[0.0], [1.0]], dtype=torch.float64)
 X = torch.tensor([[0.0], [0.5], [2.0]], dtype=torch.float64)
@@ -194,3 +203,109 @@ def test_thompson_sampling_picks_each_end_as_often_as_it_is_best():
 def test_lbfgsb_without_a_gradient_points_to_guided_es(model):
     with pytest.raises(InputError, match="gen_candidates_guided_es"):
         best_x(qSimpleRegret(model))
+
+
+def two_hills(second, **options):
+    """Peaks at (0.3, 0.6), with the second variable passed through `second`."""
+
+    def simulator(theta, design):
+        return hill(theta, design) * torch.exp(-8 * (second(design[:, 1]) - 0.6) ** 2)
+
+    return SimulatorModel(simulator, HEIGHT, **options)
+
+
+def best_row(acquisition, **options):
+    with seeded(0):
+        return optimize_acqf(acquisition, BOUNDS.repeat(1, 2), 1, 1, 8, **options)[0][0].tolist()
+
+
+HIDDEN_SLOPES = {
+    "rounded": lambda x: (x * 10).round() / 10,
+    "integer": lambda x: (x * 10).long() / 10,
+    "threshold": lambda x: torch.where(x > 0.5, 0.6, 0.0),
+    "detached": lambda x: x.detach(),
+    "partly detached": lambda x: 2 * x.detach() - x,
+    "sampled": lambda x: Normal(x, 0.01).sample(),
+}
+
+
+@pytest.mark.parametrize("independent", [False, True])
+@pytest.mark.parametrize("kind", HIDDEN_SLOPES)
+def test_lbfgsb_is_refused_a_variable_without_a_true_slope_unless_it_is_fixed(kind, independent):
+    acquisition = qSimpleRegret(two_hills(HIDDEN_SLOPES[kind], independent=independent))
+    with pytest.raises(InputError, match=r"column 1 .*gen_candidates_guided_es"):
+        best_row(acquisition)
+    assert best_row(acquisition, fixed_features={1: 0.6}) == pytest.approx([0.3, 0.6], abs=1e-3)
+
+
+def test_a_hidden_slope_is_found_from_a_single_design():
+    rows = torch.tensor([[[0.5, 0.2]]], dtype=torch.float64, requires_grad=True)
+    with pytest.raises(InputError, match="column 1"):
+        qSimpleRegret(two_hills(torch.round))(rows).backward()
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        lambda x: 0.6 + 0 * x.detach(),
+        lambda x: x.clamp(max=0.6),
+        lambda x: 0.6 + (x - 0.6).abs(),
+        lambda x: (x.float() + 1000) - 1000,
+        lambda x: 0.6 + 0.01 * Gamma(2 + x, 1.0).rsample(),
+    ],
+    ids=["ignored", "plateau", "kink", "float32", "gamma"],
+)
+def test_a_true_slope_is_followed_without_leaving_the_bounds(second):
+    seen = []
+    model = two_hills(lambda x: seen.append(x.item()) or second(x))
+    assert best_row(qSimpleRegret(model))[0] == pytest.approx(0.3, abs=0.01)
+    assert 0 <= min(seen) <= max(seen) <= 1
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_true_slope_passes_from_a_single_design_in_any_unit(unit):
+    rows = torch.tensor([[0.5 * unit]], dtype=torch.float64, requires_grad=True)
+    mean = SimulatorModel(lambda t, x: hill(t, x / unit), HEIGHT).posterior(rows).mean
+    mean.backward()
+    assert rows.grad.item() * unit == pytest.approx(-16 * 0.2 * mean.item())
+
+
+def test_only_the_outcomes_that_are_optimized_need_a_slope():
+    def simulator(theta, design):
+        return torch.stack([hill(theta, design), hill(theta, design.detach())], -1)
+
+    def regret(outcome):
+        objective = GenericMCObjective(lambda samples, X=None: samples[..., outcome])
+        return qSimpleRegret(SimulatorModel(simulator, HEIGHT), objective=objective)
+
+    assert best_x(regret(0)) == pytest.approx(0.3, abs=1e-3)
+    with pytest.raises(InputError, match="column 0"):
+        best_x(regret(1))
+
+
+@pytest.mark.parametrize("kind", [IIDNormalSampler, SobolQMCNormalSampler])
+def test_stock_samplers_give_true_draws_that_follow_their_seed(kind):
+    model, shape = LINES["numpy"](), torch.Size([50, 80])
+    y, variance = kind(shape, seed=1)(model.posterior(X)), 4 * X**2 + 0.25
+    assert ((y.mean((0, 1)) - X).abs() < 4 * (variance / 4000).sqrt()).all()
+    assert ((y.var((0, 1)) / variance - 1).abs() < 4 * math.sqrt(2 / 4000)).all()
+    assert torch.equal(y, kind(shape, seed=1)(model.posterior(torch.stack([X + 1, X])))[:, :, 1])
+    assert not torch.equal(y, kind(shape, seed=2)(model.posterior(X)))
+    smooth = SimulatorModel(hill, HEIGHT, independent=True)
+    noisy_ei = qLogNoisyExpectedImprovement(smooth, X, sampler=kind(torch.Size([32])))
+    assert best_x(noisy_ei) == pytest.approx(0.3, abs=1e-3)
+
+
+def test_quantiles_match_the_closed_form():
+    levels = LINES["torch"]().posterior(X).quantile(torch.tensor([0.25, 0.75]))
+    sd = (4 * X**2 + 0.25).sqrt()
+    assert ((levels - torch.stack([X - 0.674 * sd, X + 0.674 * sd])).abs() < 4 * 0.06 * sd).all()
+
+
+def test_what_needs_a_gaussian_process_says_so():
+    model = LINES["torch"]()
+    with pytest.raises(InputError, match="no Gaussian process"):
+        qMaxValueEntropy(model, X)(X[:, None])
+    with pytest.raises(InputError, match="no Gaussian process"):
+        IndexSampler(torch.Size([4]))(model.posterior(X))
+    assert not hasattr(model.posterior(X), "distribution")

@@ -179,3 +179,62 @@ def test_a_bad_measurement_stops_the_loop_and_keeps_the_earlier_ones():
 def test_bad_input_is_named(options, error, message):
     with pytest.raises(error, match=message):
         plain(measure, BOUNDS, num_rounds=1, **options)
+
+
+def with_setting(effect):
+    """The parabola, plus the effect of a second variable."""
+
+    def outcome(theta, design):
+        return Normal(mean(theta, design) + effect(design[:, 1]), NOISE)
+
+    return SimulatorModel(
+        lambda theta, design: outcome(theta, design).rsample(),
+        {"slope": Normal(0.0, 1.0)},
+        log_likelihood=lambda y, theta, design: outcome(theta, design).log_prob(y),
+        independent=True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("effect", "expected"),
+    [
+        (lambda x: x.round(), "guided_es"),
+        (lambda x: x.detach(), "guided_es"),
+        (lambda x: x.long() - 0.1 * x, "guided_es"),
+        (lambda x: x + (x > 3.3), "guided_es"),
+        (lambda x: torch.sin(20 * x), "scipy"),
+        (lambda x: x.clamp(min=6), "scipy"),
+        (lambda x: 0, "scipy"),
+    ],
+    ids=["rounded", "detached", "sawtooth", "jump", "wavy", "plateau", "ignored"],
+)
+def test_auto_follows_gradients_only_where_they_tell_the_whole_story(effect, expected, monkeypatch):
+    chosen = []
+
+    def optimize(function, bounds, gen_candidates, **options):
+        chosen.append(gen_candidates.__name__)
+        return bounds[:1], None
+
+    monkeypatch.setattr("botorch_bed.probo.stock.optimize_acqf", optimize)
+    model, bounds = with_setting(effect), [[-2, 0], [2, 10]]
+    stock(
+        lambda row: measure(row) + float(effect(torch.tensor(row[1]))),
+        bounds,
+        model=model,
+        num_rounds=1,
+    )
+    assert chosen == [f"gen_candidates_{expected}"]
+
+
+def test_a_rounded_variable_is_optimized_and_is_refused_lbfgsb_before_any_measurement():
+    def effect(x):
+        return -((x.round() - 7) ** 2) / 100
+
+    def measured(row):
+        return measure(row) + effect(row[1])
+
+    options = {"model": with_setting(effect), "num_rounds": 1, "acquisition": "ucb", "seed": 0}
+    trace = stock(measured, [[-2, 0], [2, 10]], num_candidates=2, **options)
+    assert trace.design[-1, 1].round() == 7
+    with pytest.raises(InputError, match=r"columns \[1\]"):
+        stock(pytest.fail, [[-2, 0], [2, 10]], optimizer="l-bfgs-b", **options)

@@ -1,13 +1,12 @@
 """Which gradient of the EIG a model allows, and terms that have it."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import SimulatorError
 from botorch_bed.estimators.base import NestedEstimator, Runs, likelihood_of
+from botorch_bed.gradients.checking import autograd_holds
 from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import generator, split_seed
 from botorch_bed.simulators import Runner
@@ -15,8 +14,6 @@ from botorch_bed.simulators import Runner
 Route = Literal["pathwise", "score function"]
 _PILOT_RUNS = 32
 _STEP = 1e-4
-_TOLERANCE = 0.05
-_NUM_PROJECTIONS = 3
 
 
 def find_route(
@@ -42,10 +39,10 @@ def find_route(
     def outcomes(rows: Tensor) -> Tensor:
         return Runs.simulate(model, rows, runner, _PILOT_RUNS, seed).y
 
-    if not _autograd_holds(scores, design, step * columns, columns, seed):
+    if not autograd_holds(scores, design, step * columns, columns, seed):
         return None
     smooth = model.simulator.differentiable and not has_atoms
-    if smooth and _autograd_holds(outcomes, design, step * columns, columns, seed):
+    if smooth and autograd_holds(outcomes, design, step * columns, columns, seed):
         return "pathwise"
     return "score function"
 
@@ -77,30 +74,3 @@ def _step(design: Tensor, seed: int) -> Tensor:
     lone = torch.where(design == 0, 1.0, -design)
     weights = 0.5 + torch.rand(design.shape, dtype=torch.float64, generator=generator(seed))
     return _STEP * weights * torch.where((design == design[0]).all(0), lone, inward)
-
-
-def _autograd_holds(
-    function: Callable[[Tensor], Tensor], design: Tensor, step: Tensor, columns: Tensor, seed: int
-) -> bool:
-    """Whether every column has a slope, and slopes predict the change in each kind of outcome."""
-    rows, rng = design.clone().requires_grad_(), generator(seed, "projections")
-    try:
-        with torch.enable_grad():
-            values = function(rows)
-        change = function(design + step) - values.detach()
-    except (SimulatorError, RuntimeError):  # torch code that leaves autograd, as through NumPy
-        return False
-    if not values.requires_grad:
-        return False
-    has_slope = torch.zeros_like(columns)
-    for outcome in list(range(values.shape[2])) * _NUM_PROJECTIONS:
-        weights = torch.zeros_like(change)
-        weights[..., outcome].normal_(generator=rng)
-        (slope,) = torch.autograd.grad(
-            values, rows, weights, retain_graph=True, materialize_grads=True
-        )
-        error = (slope * step)[:, columns].sum() - (weights * change).sum()
-        if not error.abs() <= _TOLERANCE * change[..., outcome].norm():
-            return False
-        has_slope |= slope.any(0)
-    return bool(has_slope[columns].all())

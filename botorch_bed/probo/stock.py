@@ -19,9 +19,10 @@ from botorch_bed.errors import InputError
 from botorch_bed.limits import check_count
 from botorch_bed.model import SimulatorModel
 from botorch_bed.optim import gen_candidates_guided_es
-from botorch_bed.predictive import PredictiveSampler, responds_to_design
+from botorch_bed.predictive import PredictiveSampler
 from botorch_bed.probo.loop import Acquisition, Measure, Trace, as_box, check_acquisition, run_loop
 from botorch_bed.seeding import seeded, split_seed
+from botorch_bed.slopes import jumps_within, misleading_columns, responds_to_design
 from botorch_bed.space import DesignSpace
 
 Optimizer = Literal["auto", "l-bfgs-b", "guided-es"]
@@ -47,9 +48,9 @@ def maximize_with_botorch(
 ) -> Trace:
     """Maximize `measure(row)` within `2 x d` bounds, conditioning `model` on each outcome.
 
-    "auto" is L-BFGS-B if the simulator has gradients, and Guided ES if not. Thompson sampling
-    needs neither: it picks among the `num_candidates` rows. `max_simulations` limits each
-    conditioning; scoring a row takes `num_samples` more.
+    "auto" is L-BFGS-B if the simulator has true gradients in every variable and does not jump,
+    and Guided ES if not. Thompson sampling needs neither: it picks among the `num_candidates`
+    rows. `max_simulations` limits each conditioning; scoring a row takes `num_samples` more.
     """
     if not isinstance(model, SimulatorModel):
         raise InputError(f"Expected a SimulatorModel, but got {model!r}.")
@@ -91,13 +92,18 @@ def _uses_gradients(model: SimulatorModel, space: DesignSpace, optimizer: Optimi
         y = model.simulator(model.prior.sample(2, 0), row, 0)
     if y.shape[2] != 1:
         raise InputError(f"Expected one outcome to maximize, but the model has {y.shape[2]}.")
-    smooth = responds_to_design(y, row)
-    if optimizer == "l-bfgs-b" and not smooth:
+    if optimizer == "guided-es":
+        return False
+    parts = model.simulator, model.prior, space.bounds
+    blind = misleading_columns(*parts) if responds_to_design(y, row) else list(range(space.dim))
+    if optimizer == "auto":
+        return not blind and not jumps_within(*parts)
+    if blind:
         raise InputError(
-            "The simulator gives no gradient with respect to the design, so L-BFGS-B would stay "
-            'at its start. Use Guided ES: optimizer="guided-es".'
+            f"The simulator gives no true gradient with respect to columns {blind} of the design, "
+            'so L-BFGS-B would stay at its start. Use Guided ES: optimizer="guided-es".'
         )
-    return smooth and optimizer != "guided-es"
+    return True
 
 
 def _thompson(model: SimulatorModel, rows: Tensor) -> Tensor:
