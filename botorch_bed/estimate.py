@@ -31,6 +31,12 @@ class Estimate:
         terms = terms.detach().double().flatten()
         return cls(terms.mean().item(), terms.std().item() / len(terms) ** 0.5, kind)
 
+    @classmethod
+    def from_difference(cls, terms: Tensor, others: Tensor) -> Self:
+        """How far the first are above the others, over the leading runs that both share."""
+        count = min(len(terms), len(others))
+        return cls.from_terms(terms[:count] - others[:count], "point")
+
     def against_ceiling(self, ceiling: float) -> Self:
         """This estimate, marked if it is close to the most that its estimator can report."""
         if self.value < ceiling - _CEILING_MARGIN:

@@ -18,8 +18,9 @@ from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
 from botorch_bed.simulators.independence import rows_are_independent
+from botorch_bed.threads import one_thread
 
-_FEWEST_RUNS = 50
+_FEWEST_RUNS, _FEWEST_IN_A_HURRY = 50, 16
 
 
 @runtime_checkable
@@ -55,6 +56,7 @@ class LowerBound:
         return held_out_terms(model, critic, design, runner, reserve, seed)
 
 
+@one_thread()
 def estimate_eig(
     model: SimulatorModel,
     design: ArrayLike,
@@ -95,7 +97,7 @@ def as_estimator(estimator: str | Estimator | None) -> Estimator:
 
 def warn_of_note(estimate: Estimate) -> None:
     if estimate.note:
-        warnings.warn(estimate.note, BedWarning, stacklevel=3)
+        warnings.warn(estimate.note, BedWarning, stacklevel=4)
 
 
 def held_out_size(q: int, max_simulations: int | None) -> int:
@@ -109,15 +111,17 @@ def learn_critic(
 ) -> Critic:
     """The better kind of critic for this simulator, trained on all but `reserve` simulations."""
     seed = split_seed(seed, "critic")
-    by_row = rows_are_independent(
-        runner, model.prior, design, design.roll(1, 0), promised=model.independent, seed=seed
-    )
+    with runner.keeping(_FEWEST_RUNS):
+        by_row = rows_are_independent(
+            runner, model.prior, design, design.roll(1, 0), promised=model.independent, seed=seed
+        )
     count = min(runner.affordable(100_000) - reserve, 15_000 if by_row else 40_000)
     if count < 2 * _FEWEST_RUNS:
         raise BudgetError(
             f"max_simulations={runner.max_simulations} leaves too few to train a critic on. "
             "Allow at least 1,000."
         )
+    count = runner.in_time(count, 2 * _FEWEST_RUNS)
     if by_row:
         length = min(len(design), 64) if model.independent else len(design)
         return fit_at(runner, model.prior, design, count, length, seed)
@@ -136,7 +140,8 @@ def held_out_terms(
 ) -> tuple[Tensor, Tensor]:
     """The bound's terms and ceilings, on up to `count` fresh runs."""
     seed = split_seed(seed, "held out")
-    theta = model.prior.sample(max(_FEWEST_RUNS, min(count, runner.affordable(count))), seed)
+    count = max(_FEWEST_RUNS, min(count, runner.affordable(count)))
+    theta = model.prior.sample(runner.in_time(count, _FEWEST_IN_A_HURRY), seed)
     y = runner.run(theta, design, seed)
     targets = None if getattr(critic, "targets", None) else model.targets
     return bound_terms(critic, model.prior, targets, design, theta, y, seed)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import torch
 from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.model import Model
+from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from torch import Tensor
 
 from botorch_bed.arrays import ArrayLike, as_design, as_float64
@@ -15,7 +16,7 @@ from botorch_bed.emulator import Emulator
 from botorch_bed.errors import InputError
 from botorch_bed.inference import Observation, Posterior, condition
 from botorch_bed.limits import MAX_OUTCOMES, check_count
-from botorch_bed.predictive import Predictive, predict
+from botorch_bed.predictive import NotGaussianError, Predictive, predict
 from botorch_bed.priors import Prior, Targets, as_prior
 from botorch_bed.priors.targets import TargetSpec
 from botorch_bed.seeding import resolve_seed
@@ -34,6 +35,7 @@ from botorch_bed.simulators.pyro_model import PyroSimulator
 from botorch_bed.simulators.pyro_prior import pyro_prior
 from botorch_bed.simulators.pyro_sites import PyroProgram
 from botorch_bed.simulators.rearranged import SomeOutcomes
+from botorch_bed.threads import one_thread
 
 
 class SimulatorModel(Model):
@@ -203,6 +205,7 @@ class SimulatorModel(Model):
             posterior_transform=posterior_transform,
         )
 
+    @one_thread()
     def condition_on_observations(
         self,
         X: ArrayLike,
@@ -232,6 +235,14 @@ class SimulatorModel(Model):
         posterior, learned = self.infer(runner, observation, None, resolve_seed(seed))
         kept = (learned,) if isinstance(learned, Emulator) else self.learned
         return self.replace(prior=posterior, learned=kept)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("train_inputs", "train_targets"):
+            raise NotGaussianError(
+                f"Only a Gaussian process has {name}. Use a Monte Carlo acquisition, such as "
+                "qLogExpectedImprovement."
+            )
+        return super().__getattr__(name)
 
     def fantasize(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError(
@@ -305,3 +316,11 @@ class SimulatorModel(Model):
         numpy = clone.simulator.numpy
         clone.targets = None if spec is None else Targets(spec, clone.prior, numpy=numpy)
         return clone
+
+
+@DrawMatheronPaths.register(SimulatorModel)
+def _refuse_paths(model: SimulatorModel, **options: Any) -> NoReturn:
+    raise InputError(
+        "Pathwise sampling needs a Gaussian process. For Thompson sampling, use "
+        "botorch.generation.MaxPosteriorSampling(model)."
+    )

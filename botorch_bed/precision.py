@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 
 @contextmanager
-def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
     previous = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:
@@ -22,10 +22,10 @@ def default_dtype(dtype: torch.dtype) -> Iterator[None]:
 def in_best_precision(call: Callable[[torch.dtype], Result]) -> Result:
     """Run users' torch code in float64, or in float32 if its own tensors refuse that."""
     try:
-        with default_dtype(torch.float64):
+        with _default_dtype(torch.float64):
             return call(torch.float64)
     except RuntimeError as error:
         if "dtype" not in str(error) and "scalar type" not in str(error):
             raise
-    with default_dtype(torch.float32):
+    with _default_dtype(torch.float32):
         return call(torch.float32)

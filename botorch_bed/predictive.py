@@ -19,6 +19,7 @@ from botorch_bed.priors import Prior
 from botorch_bed.seeding import split_seed
 from botorch_bed.simulators import Simulator
 from botorch_bed.slopes import is_optimized, record_of, responds_to_design
+from botorch_bed.threads import one_thread
 
 # As many as a stock acquisition takes, so that both see the same draws.
 _NUM_MOMENT_DRAWS = 512
@@ -100,6 +101,7 @@ class Predictive(Posterior):
         shape = torch.Size([1] if sample_shape is None else sample_shape)
         return self.draw(shape, int(torch.randint(2**62, ())))
 
+    @one_thread()
     def draw(self, sample_shape: torch.Size, seed: int) -> Tensor:
         """`sample_shape x batch x q x m` outcomes, which depend only on the model and the seed."""
         theta = self.prior.sample(sample_shape.numel(), split_seed(seed, "theta"))

@@ -23,6 +23,7 @@ from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
 from botorch_bed.simulators.rival_models import RivalModels
 from botorch_bed.space import DesignSpace, as_space
+from botorch_bed.threads import one_thread
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Comparison:
         return str(self.summary())
 
 
+@one_thread()
 def compare_designs(
     model: SimulatorModel,
     designs: Mapping[str, ArrayLike],
@@ -82,12 +84,9 @@ def compare_designs(
     for name, eig in eigs.items():
         if eig.note:
             warnings.warn(f"{name}: {eig.note}", BedWarning, stacklevel=2)
-    best, count = (
-        max(eigs, key=lambda name: eigs[name].value),
-        min(len(terms) for terms, _ in results.values()),
-    )
+    best = max(eigs, key=lambda name: eigs[name].value)
     behind = {
-        name: Estimate.from_terms(results[best][0][:count] - terms[:count], "point")
+        name: Estimate.from_difference(results[best][0], terms)
         for name, (terms, _) in results.items()
     }
     return Comparison(eigs, behind, best, total)

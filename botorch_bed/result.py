@@ -1,7 +1,8 @@
 """A design, what it is worth, and the way from its outcomes to a posterior."""
 
+import math
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -12,7 +13,8 @@ from botorch_bed.critics import Critic
 from botorch_bed.emulator import Emulator
 from botorch_bed.errors import BedWarning, InputError
 from botorch_bed.estimate import Estimate
-from botorch_bed.estimation import learn_critic
+from botorch_bed.estimation import held_out_size, held_out_terms, learn_critic
+from botorch_bed.evaluation.held_out import summarize
 from botorch_bed.inference import Calibration, Posterior
 from botorch_bed.inference.calibration import calibrate
 from botorch_bed.limits import check_count
@@ -20,8 +22,15 @@ from botorch_bed.methods import Checkpoint
 from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
+from botorch_bed.simulators.fingerprint import fingerprint, settled
+from botorch_bed.simulators.witness import Recorder, Witness
 from botorch_bed.space import DesignSpace
-from botorch_bed.storage import read_result, write_result
+from botorch_bed.storage import another_model, read_result, write_result
+from botorch_bed.threads import one_thread
+
+_RUNS_TO_RECHECK = 200
+# A bound from fresh runs must differ from the saved one by this many standard errors, and nats.
+_BEYOND_CHANCE, _LEAST_CHANGE = 5.0, 0.15
 
 
 @dataclass(eq=False)
@@ -29,7 +38,8 @@ class DesignResult:
     """What `optimize_design` returns.
 
     `design` is `q x d`, in the user's units. `eig` is a lower bound from fresh simulations, unless
-    the run was `interrupted`. `method` names the method that ran.
+    the run was `interrupted`. `method` names the method that ran, and `timed_out` says that
+    `max_seconds` cut it short. `witness` has the runs by which its simulator is known again.
     """
 
     design: Tensor
@@ -42,7 +52,10 @@ class DesignResult:
     space: DesignSpace = field(repr=False)
     critic: Critic | None = field(repr=False)
     history: list[Checkpoint] = field(repr=False)
+    timed_out: bool = False
+    witness: Witness | None = field(default=None, repr=False)
 
+    @one_thread()
     def posterior(
         self,
         y: ArrayLike,
@@ -72,6 +85,14 @@ class DesignResult:
         seed = split_seed(self.seed, "posterior") if seed is None else resolve_seed(seed)
         self._warn_if_far_outside(observation.design)
         as_planned = torch.equal(observation.design, plan)
+        if self.critic is not None and (change := self._find_change(runner)):
+            warnings.warn(
+                f"The simulator is not the one that this design was found with: {change}. Its EIG "
+                "is out of date, and what was learned then is not used for this posterior.",
+                BedWarning,
+                stacklevel=3,
+            )
+            return self.model.infer(runner, observation, None, seed)[0]
         model = (
             self.model.replace(learned=(self.critic,))
             if isinstance(self.critic, Emulator)
@@ -81,6 +102,7 @@ class DesignResult:
             return model.infer(runner, observation, self._critic_of_theta(runner, seed), seed)[0]
         return model.infer(runner, observation, None, seed)[0]
 
+    @one_thread()
     def check_calibration(
         self,
         num_experiments: int = 200,
@@ -110,8 +132,45 @@ class DesignResult:
                 f"outside the bounds of {low[column]:.6g} to {high[column]:.6g}. It is used as "
                 "given, so check its units and its decimal mark.",
                 BedWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
+
+    def _find_change(self, runner: Runner, *, thorough: bool = False) -> str | None:
+        if self.witness is None:
+            return None
+        return self.witness.find_change(runner.simulator, runner.replay, thorough=thorough)
+
+    def _find_change_in_worth(self, runner: Runner) -> str | None:
+        """For a result with no witness: whether its critic still earns the bound that it did."""
+        model, scorer = self.model, self.model.likelihood or self.critic
+        # The bound for a count with many values may have come from treating it as smooth.
+        is_comparable = not (
+            self.eig.saturated or (model.prior.discrete & ~model.prior.listed).any()
+        )
+        if scorer is None or self.interrupted or not is_comparable:
+            return None
+        design = self.design.to("cpu", torch.float64)
+        now = summarize(*held_out_terms(model, scorer, design, runner, _RUNS_TO_RECHECK, self.seed))
+        chance = _BEYOND_CHANCE * math.hypot(now.stderr, self.eig.stderr)
+        if abs(now.value - self.eig.value) < max(chance, _LEAST_CHANGE):
+            return None
+        return f"its EIG of {self.eig.value:.2f} nats now comes out as {now.value:.2f}"
+
+    def _reestimated(self) -> "DesignResult":
+        model, design, recorder = self.model, self.design.to("cpu", torch.float64), Recorder()
+        runner = Runner(model.simulator, len(design), recorder=recorder)
+        before, count = fingerprint(model.simulator), held_out_size(len(design), None)
+        model.check(runner, design, split_seed(self.seed, "checks"))
+        critic = None if model.likelihood else learn_critic(model, design, runner, count, self.seed)
+        scorer = model.likelihood or critic
+        assert scorer is not None
+        return replace(
+            self,
+            eig=summarize(*held_out_terms(model, scorer, design, runner, count, self.seed)),
+            num_simulations=self.num_simulations + runner.num_simulations,
+            critic=critic,
+            witness=recorder.witness(settled(before, fingerprint(model.simulator))),
+        )
 
     def _critic_of_theta(self, runner: Runner, seed: int) -> Critic:
         """The design's critic; or, if that knows only the targets, one trained now and kept."""
@@ -124,10 +183,27 @@ class DesignResult:
         return self.critic
 
 
-def load_result(folder: str | Path, model: SimulatorModel) -> DesignResult:
-    """Read what `result.save` wrote. Code is never saved, so pass the same model again."""
+@one_thread()
+def load_result(
+    folder: str | Path, model: SimulatorModel, *, reestimate: bool = False
+) -> DesignResult:
+    """Read what `result.save` wrote. Code is never saved, so pass the same model again.
+
+    A few simulations check that it is the same, and a changed one is refused. With `reestimate`,
+    the design is kept for whatever model is given, and its EIG and its critic are made afresh.
+    """
     if not isinstance(model, SimulatorModel):
         raise InputError(
             f"Expected the SimulatorModel that the result came from, but got {model!r}."
         )
-    return DesignResult(**read_result(Path(folder), model))
+    result = DesignResult(**read_result(Path(folder), model, design_only=reestimate))
+    if reestimate:
+        return result._reestimated()
+    runner = Runner(model.simulator, len(result.design))
+    if result.witness is None:
+        change = result._find_change_in_worth(runner)
+    else:
+        change = result._find_change(runner, thorough=True)
+    if change is not None:
+        raise another_model(Path(folder), f"its simulator is not this one, since {change}")
+    return result

@@ -1,6 +1,7 @@
 """Designing round after round: ask for measurements, take them, and tell their outcomes."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
@@ -8,10 +9,10 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike, as_design
+from botorch_bed.arrays import ArrayLike, as_design, as_observation
 from botorch_bed.critics import Critic
 from botorch_bed.emulator import Emulator
-from botorch_bed.errors import InputError
+from botorch_bed.errors import BedError, BedWarning, InputError
 from botorch_bed.estimate import Estimate
 from botorch_bed.estimation import held_out_terms, learn_critic
 from botorch_bed.evaluation.held_out import summarize
@@ -27,6 +28,7 @@ from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
 from botorch_bed.simulators.rearranged import SeparateRuns
 from botorch_bed.space import DesignSpace, as_space
+from botorch_bed.threads import one_thread
 
 _GAIN_RUNS = 500
 _GROWTH_BETWEEN_CHECKS = 1.3
@@ -63,10 +65,13 @@ class DesignLoop:
         self.pending_runs: list[Tensor] = [space.fixed] if len(space.fixed) else []
         self.design = torch.zeros(0, space.dim, dtype=torch.float64)
         self.y = torch.zeros(0, model.simulator.num_outcomes or 1, dtype=torch.float64)
+        self.unrecorded: list[tuple[Tensor, Any]] = []  # rounds of `run` that `tell` refused
         self.num_simulations = self._num_checked = 0
+        self._used = self.design  # the rows taken, as they were asked for, which a pool loses
         self._last: tuple[Tensor, Critic | None] | None = None
 
     @property
+    @one_thread()
     def model(self) -> SimulatorModel:
         """The current belief. Its emulator is checked here, so that `tell` stays quick."""
         prior, emulator = self._model.prior, self._model.emulator
@@ -95,6 +100,7 @@ class DesignLoop:
         posterior.targets = self._model.targets
         return posterior
 
+    @one_thread()
     def ask(self, q: int = 1) -> Tensor:
         """The `q x d` measurements to take next, designed jointly."""
         q, pending = check_count("q", q, MAX_MEASUREMENTS), self.pending
@@ -116,33 +122,37 @@ class DesignLoop:
         self._last = (self.pending_runs[-1], None if len(pending) else critic)
         return exported
 
+    @one_thread()
     def tell(self, design: ArrayLike, y: ArrayLike, *, skipped: ArrayLike | None = None) -> None:
         """Take in the outcomes of one run, asked for or not. If this raises, nothing changes."""
         observation = self._model.check_observation(design, y, skipped, self.space.dim)
         rows, runner = observation.design, self._runner(len(observation.design))
+        runs = without_rows(self.pending_runs, rows, self.space)[0]
+        taken = ~observation.skipped.all(1)
+        used = torch.cat(without_rows(self.pending_runs, rows[taken], self.space)[1:])
         critic = self._last[1] if self._last and torch.equal(self._last[0], rows) else None
         posterior, learned = self._model.infer(
             runner, observation, critic, self._seed("tell"), defer_check=True
         )
         kept = (learned,) if isinstance(learned, Emulator) else self._model.learned
         self._model, self._last = self._model.replace(prior=posterior, learned=kept), None
-        taken = ~observation.skipped.all(1)
         self.y = torch.cat([self.y.reshape(-1, observation.y.shape[1]), observation.y[taken]])
         self.design = torch.cat([self.design, rows[taken]])
         self.num_simulations += runner.num_simulations
-        self.pending_runs, _ = without_rows(self.pending_runs, rows, self.space)
+        self.pending_runs, self._used = runs, torch.cat([self._used, used])
 
     def cancel(self, design: ArrayLike) -> None:
         """Take these rows, once each, off the pending list."""
-        runs, strays = without_rows(
+        runs, _, strays = without_rows(
             self.pending_runs, as_design(design, self.space.dim), self.space
         )
-        if strays:
+        if len(strays):
             raise InputError(
-                f"The rows {strays} are not pending. Choose from {self.pending.tolist()}."
+                f"The rows {strays.tolist()} are not pending. Choose from {self.pending.tolist()}."
             )
         self.pending_runs = runs
 
+    @one_thread()
     def expected_gain(self) -> Estimate:
         """What the last ask will teach, beyond what has been told and what else is pending.
 
@@ -154,14 +164,13 @@ class DesignLoop:
                 "without outcomes yet. Ask for measurements first."
             )
         rows, critic = self._last
-        others, _ = without_rows(self.pending_runs[::-1], rows, self.space)
+        others = without_rows(self.pending_runs[::-1], rows, self.space)[0]
         runner = self._runner(len(rows) + sum(map(len, others)))
         terms, ceilings = self._gain_terms(runner, [*others, rows], critic, 2 if others else 1)
         estimate = summarize(terms, ceilings)
         if others:
             before, _ = self._gain_terms(runner, others, None, 1)
-            count = min(len(terms), len(before))
-            rise = Estimate.from_terms(terms[:count] - before[:count], "point")
+            rise = Estimate.from_difference(terms, before)
             estimate = replace(rise, saturated=estimate.saturated, note=estimate.note)
         self.num_simulations += runner.num_simulations
         return estimate if estimate.saturated else replace(estimate, note="")
@@ -207,8 +216,33 @@ class DesignLoop:
             if min_gain is not None and self.expected_gain().value < min_gain:
                 self.cancel(design)
                 break
-            self.tell(design, measure(design))
+            self._tell_round(design, measure(design))
         return self.posterior()
+
+    def _tell_round(self, design: Tensor, y: Any) -> None:
+        """A NaN was not measured, unless the model can fail. Whatever happens, y is not lost."""
+        self.unrecorded.append((design, y))
+        try:
+            values = as_observation(y, len(design), None, allow_nan=True)
+            missing = values.isnan() & (self._model.simulator.on_failure != "missing")
+            if missing.all():
+                self.cancel(design)
+            else:
+                self.tell(design, values, skipped=missing)
+        except BaseException as error:
+            kept = f"The round's outcomes, {y!r}, are kept with its design in loop.unrecorded."
+            if isinstance(error, BedError):
+                raise type(error)(f"{error} {kept}") from error
+            error.add_note(kept)
+            raise
+        self.unrecorded.pop()
+        if missing.any():
+            warnings.warn(
+                f"The outcomes at {design[missing.any(1)].tolist()} are NaN, so they count as not "
+                'measured. If failures depend on theta, give the model on_failure="missing".',
+                BedWarning,
+                stacklevel=3,
+            )
 
     def _check_allowed(self, row: Tensor) -> None:
         space = self.space
@@ -227,7 +261,7 @@ class DesignLoop:
             )
 
     def _search(self, method: Method, q: int, pending: Tensor) -> Found:
-        space, total = self.space.without(self.design).with_fixed(pending), q + len(pending)
+        space, total = self.space.without(self._used).with_fixed(pending), q + len(pending)
         space.check(total)
         model, runner = self._over([*self.pending_runs, torch.zeros(q)]), self._runner(total)
         runner.simulator = model.simulator
@@ -237,7 +271,7 @@ class DesignLoop:
                 method if isinstance(method, EmulatorDesign) else EmulatorDesign()
             ).search(task)
         else:
-            found = search(task, method, type(method).__name__)
+            found = search(task, method)
         self.num_simulations += runner.num_simulations
         return found
 

@@ -9,6 +9,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.threads import one_thread
+
 # In spreads of the data. The first makes the map affine, and the last nearly a logarithm.
 _WIDTHS = (1e4, 3.0, 1.0, 0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-5)
 
@@ -27,6 +29,7 @@ class Warp(nn.Module):
             self.register_buffer(name, torch.ones(dim, dtype=torch.float64))
 
     @classmethod
+    @one_thread()
     def fit(
         cls, values: Tensor, replicates: Tensor | None = None, *, curved_by: float = 0.01
     ) -> Self:

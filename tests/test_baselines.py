@@ -49,7 +49,7 @@ def model_of(simulator, **options):
 
 def run_search(method, model, space, q, count):
     task = Task(model, space, q, Runner(model.simulator, q, max_simulations=count), seed=0)
-    return search(task, method, "test"), task
+    return search(task, method), task
 
 
 @pytest.mark.parametrize("name", QUICK)

@@ -142,7 +142,7 @@ def test_each_rivals_parameters_are_given_that_rival():
         )
 
     x, y = np.array([-1.0, 1.0] * 2), np.array([1.0] * 4)
-    either = bed.which_model({"flat": rival(0.0), "tilted": rival(1.0)})
+    either = bed.which_model({"flat": rival(0.0), "tilted": rival(0.3)}, [1, 1e-4])
     table = either.condition_on_observations(x, y, seed=0, max_simulations=8000).prior.summary()
     # The tilt cancels in the mean of y, so both have the level 16/17 with an sd of 17 ** -0.5.
     assert table.loc["model", "mean"] < 0.01

@@ -177,7 +177,7 @@ def test_a_newer_format_or_another_model_is_refused(result, tmp_path):
         bed.load_result(
             tmp_path, bed.SimulatorModel.from_numpy(line, LINE_PRIOR | {"slope": Normal(3.0, 1.0)})
         )
-    (tmp_path / "result.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "result.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(bed.InputError, match="Upgrade"):
         bed.load_result(tmp_path, result.model)
 

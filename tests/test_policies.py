@@ -54,7 +54,11 @@ def test_bounds_agree_with_the_closed_form(independent):
     rows = [0.5, 1.0, 2.0]
     model = line_model(independent=independent)
     value = evaluate_policy(model, StaticPolicy(BOUNDS, rows), num_contrastive=1000, seed=0)
-    assert (value.lower.kind, value.upper.kind, value.num_simulations) == ("lower", "upper", 3000)
+    assert (
+        value.lower.kind,
+        value.upper.kind,
+    ) == ("lower", "upper")
+    assert 3000 < value.num_simulations < 3500  # the experiments, and the checks before them
     for bound in (value.lower, value.upper):
         assert abs(bound.value - line_eig(rows)) < 4 * bound.stderr
 
@@ -220,7 +224,7 @@ def test_greedy_asks_where_theta_probably_is():
         (
             lambda m: evaluate_policy(m, RandomPolicy(BOUNDS, 2), max_simulations=3),
             BudgetError,
-            "at least 4",
+            "max_simulations is 3",
         ),
         (
             lambda m: evaluate_policy(
@@ -228,7 +232,7 @@ def test_greedy_asks_where_theta_probably_is():
                 RandomPolicy(BOUNDS, 2),
             ),
             SimulatorError,
-            "not finite",
+            "-inf for an outcome",
         ),
     ],
 )

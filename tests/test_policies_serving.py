@@ -109,7 +109,7 @@ def test_a_loaded_policy_decides_the_same(name, tmp_path):
     loaded = load_policy(tmp_path)
     assert torch.equal(play(loaded, [2.0, -1.0]), play(trained(name), [2.0, -1.0]))
     assert (loaded.space, loaded.training) == (SPACES[name], trained(name).training)
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.glob("[!.]*"))) == 2
 
 
 def test_an_interrupted_save_keeps_the_old_policy(tmp_path, monkeypatch):

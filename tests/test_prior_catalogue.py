@@ -9,6 +9,7 @@ from scipy import stats
 from botorch_bed import InputError
 from botorch_bed.inference.smc import move
 from botorch_bed.priors import as_prior
+from botorch_bed.priors.supports import Drawn
 from botorch_bed.seeding import generator
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -24,6 +25,17 @@ REFUSED = {
 SLOW = {"gausshyper", "ksone", "kstwo", "levy_stable", "rel_breitwigner", "studentized_range"}
 # Torch's own draws of these do not follow their density beyond two dimensions.
 LKJ = {"LKJ", "LKJCholesky", "LKJCorrCholesky"}
+# They have no density that a step can follow, so their posteriors rest on fresh draws.
+DRAWN = {
+    *("CoalescentTimes", "Delta", "DirichletMultinomial", "DiscreteHMM", "Empirical"),
+    *("GaussianHMM", "GaussianScaleMixture", "GeneralizedPareto", "LinearHMM", "Multinomial"),
+    *("MaskedDistribution", "MaskedMixture", "OneOneMatching", "OneTwoMatching", "Rejector"),
+    *("ProjectedNormal", "RelaxedBernoulliStraightThrough", "Wishart", "ZeroInflatedDistribution"),
+    *("RelaxedOneHotCategoricalStraightThrough", "invwishart", "multinomial", "ortho_group"),
+    *("multivariate_hypergeom", "multivariate_normal", "random_table", "special_ortho_group"),
+    *("uniform_direction", "vonmises_fisher", "wishart", "poisson again", "vonmises again"),
+    "IndependentHMM",
+}
 
 
 def flat(theta):
@@ -50,6 +62,7 @@ def test_moves_and_weights_leave_a_prior_as_it_is(name):
             as_prior({"x": distribution})
         return
     prior = as_prior({"x": distribution})
+    assert name.split(".")[-1] in DRAWN or not prior.columns_of(Drawn).any()
     theta, fresh = prior.sample(COUNT, seed=1), prior.reference_draws
     moved, _ = move(theta, prior, flat, flat, 1.0, generator(0))
     covering, log_weights = prior.cover(COUNT, seed=2)

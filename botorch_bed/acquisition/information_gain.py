@@ -17,6 +17,7 @@ from botorch_bed.estimators.gradient import Route, differentiable_terms, find_ro
 from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
+from botorch_bed.threads import one_thread
 
 _NUM_SAMPLES = 256
 _NUM_CONTRASTIVE = 1024
@@ -63,6 +64,7 @@ class qExpectedInformationGain(AcquisitionFunction):
         self._route: Route | None = None
         self.set_X_pending(X_pending)
 
+    @one_thread()
     @concatenate_pending_points
     @t_batch_mode_transform()
     def forward(self, X: Tensor) -> Tensor:
@@ -73,10 +75,12 @@ class qExpectedInformationGain(AcquisitionFunction):
             values = torch.tensor([self._estimate(d).value for d in designs], dtype=torch.float64)
         return values.reshape(X.shape[:-2]).to(X)
 
+    @one_thread()
     def estimate(self, design: ArrayLike) -> Estimate:
         """The value at one design, with its standard error and its kind."""
         return self._estimate(self._with_pending(as_design(design)))
 
+    @one_thread()
     @torch.enable_grad()
     def gradient(self, design: ArrayLike) -> Tensor:
         """`q x d` slopes in nats a unit, by the score function if there is no pathwise gradient."""

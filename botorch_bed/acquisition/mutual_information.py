@@ -24,6 +24,7 @@ from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
 from botorch_bed.simulators.rearranged import SeparateRuns
 from botorch_bed.space import DesignSpace
+from botorch_bed.threads import one_thread
 
 _NUM_CONTRASTIVE = 255
 _FIT_RUNS = 20_000
@@ -78,6 +79,7 @@ class qMutualInformation(AcquisitionFunction):
         self._checked = False
         self.set_X_pending(X_pending)
 
+    @one_thread()
     @concatenate_pending_points
     @t_batch_mode_transform()
     def forward(self, X: Tensor) -> Tensor:
@@ -95,10 +97,12 @@ class qMutualInformation(AcquisitionFunction):
     def has_gradients(self) -> bool:
         return self.fixed_critic is not None and self.model.simulator.differentiable
 
+    @one_thread()
     def estimate(self, design: ArrayLike) -> Estimate:
         """The value at one design, with its standard error and its kind."""
         return self.bound.estimate(*self._scores(self._with_pending(as_design(design))))
 
+    @one_thread()
     def fit(
         self, design: ArrayLike, *, max_simulations: int | None = None, num_steps: int = 1000
     ) -> Self:
@@ -117,6 +121,7 @@ class qMutualInformation(AcquisitionFunction):
         self.trained.insert(0, (rows, critic))
         return self
 
+    @one_thread()
     def ascend(
         self,
         space: DesignSpace,

@@ -18,7 +18,7 @@ from botorch_bed.problems import PROBLEMS
 
 @dataclass(frozen=True)
 class Case:
-    """Everything that decides a run. `max_seconds` limits the search, not the final estimate."""
+    """Everything that decides a run."""
 
     problem: str
     q: int

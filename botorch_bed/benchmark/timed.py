@@ -1,17 +1,16 @@
 """A search on the CPU clock, which other work on the machine does not disturb."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from botorch_bed.benchmark.cases import model_for
+from botorch_bed.critics import Critic
 from botorch_bed.estimate import Estimate
 from botorch_bed.estimation import held_out_size
 from botorch_bed.methods import Checkpoint, Found, Method, Task
-from botorch_bed.methods.task import OutOfTime
 from botorch_bed.optimization import search
 from botorch_bed.problems import PROBLEMS
 from botorch_bed.simulators import Runner
@@ -19,14 +18,13 @@ from botorch_bed.simulators import Runner
 
 @dataclass
 class _CpuTask(Task):
-    """The baselines watch the clock themselves, and so keep their critics when time runs out."""
+    """Its checkpoints, by which the baselines pace themselves, are in CPU seconds."""
 
     cpu_began: float = field(default_factory=time.process_time)
 
-    def report(self, design: Tensor, estimate: Estimate) -> None:
+    def report(self, design: Tensor, estimate: Estimate, critic: Critic | None = None) -> None:
         self.began = time.perf_counter() - (time.process_time() - self.cpu_began)
-        with suppress(OutOfTime):
-            super().report(design, estimate)
+        super().report(design, estimate, critic)
 
 
 def timed_search(
@@ -47,7 +45,7 @@ def timed_search(
     torch.optim.Adam([torch.zeros(1)])
     runner = Runner(model.simulator, q, max_simulations=max_simulations)
     task = _CpuTask(model, space, q, runner, seed, held_out_size(q, max_simulations), cpu_seconds)
-    found = search(task, method, type(method).__name__)
+    found = search(task, method)
     if task.history and not task.history[-1].design.equal(found.design):
         task.report(found.design, task.history[-1].estimate)
     return found, task.history

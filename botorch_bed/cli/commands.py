@@ -14,6 +14,7 @@ from botorch_bed.cli.design import design
 from botorch_bed.cli.infer import infer
 from botorch_bed.cli.questions import compare, how_many
 from botorch_bed.errors import BedError
+from botorch_bed.threads import one_thread
 
 app = typer.Typer(
     help="Choose the measurements that teach the most about a simulator's parameters.",
@@ -30,7 +31,7 @@ def register(command: Callable[..., None]) -> None:
 
     @functools.wraps(command)
     def reported(**arguments: Any) -> None:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), one_thread():
             warnings.showwarning = _show_warning
             try:
                 command(**arguments)

@@ -1,7 +1,7 @@
 """`botorch-bed design`: which measurements to take."""
 
 import shlex
-import sys
+import shutil
 import tempfile
 import time
 import warnings
@@ -12,12 +12,19 @@ from typing import Annotated
 import typer
 
 from botorch_bed.cli import options
-from botorch_bed.cli.folder import SHEET, check_folder, prepare_folder, write_run
+from botorch_bed.cli.folder import (
+    CONVERGENCE_PLOT,
+    DESIGN_PLOT,
+    SHEET,
+    add_picture,
+    check_folder,
+    prepare_folder,
+    write_run,
+)
 from botorch_bed.cli.loading import Setup, build_space, outcome_names
 from botorch_bed.cli.tables import design_table
 from botorch_bed.errors import BedError, BedWarning, BudgetError, InputError
 from botorch_bed.estimation import LowerBound
-from botorch_bed.files import write_atomically
 from botorch_bed.methods import as_method
 from botorch_bed.model import SimulatorModel
 from botorch_bed.optimization import optimize_design
@@ -76,22 +83,22 @@ def design(
             seed=seed,
             n_jobs=n_jobs,
             cache=cache,
-            progress=sys.stderr.isatty(),
         )
     except BudgetError as error:
         raise BudgetError(
             f"--max-simulations {max_simulations} leaves {for_search} for the search. {error}"
         ) from error
-    out = _save(out, result, setup, names)
+    # The table comes first, so that not even a full disk loses the design.
     typer.echo(f"{design_table(space, result.design)}\n")
+    out, record = _save(out, result, setup, names)
     typer.echo(f"Wrote {out / SHEET}.\n\nEIG of this design:      {result.eig}")
 
     plotter = Runner(model.simulator, q, max_simulations=for_plot, n_jobs=n_jobs)
-    write_atomically(out / "convergence.png", plot_convergence(result).png())
+    add_picture(out / CONVERGENCE_PLOT, plot_convergence(result).png(), record)
     if result.interrupted:
         plotter.num_simulations = for_plot  # whoever pressed Ctrl-C will not wait for more
     picture = draw_design(result, names, plotter, split_seed(seed, "plot"))
-    write_atomically(out / "design.png", picture.png())
+    add_picture(out / DESIGN_PLOT, picture.png(), record)
     spent = {"the search": pilot.num_simulations + result.num_simulations}
     if not result.interrupted:
         spent["the plot"] = plotter.num_simulations
@@ -126,15 +133,23 @@ def _shares(limit: int | None, used: int) -> tuple[int | None, int]:
     return max(1, limit - used - for_plot - for_random), for_plot
 
 
-def _save(folder: Path, result: DesignResult, setup: Setup, outcomes: list[str]) -> Path:
-    """If the old sheet was filled in or opened during the search, keep both it and the new one."""
+def _save(
+    folder: Path, result: DesignResult, setup: Setup, outcomes: list[str]
+) -> tuple[Path, bytes]:
+    """If the old run is in use or cannot be replaced, keep both it and the new one."""
     try:
-        write_run(folder, result, setup, outcomes)
-    except InputError as error:
-        folder = Path(tempfile.mkdtemp(prefix="new-", dir=folder))
-        warnings.warn(f"{error} The new design is in {folder}.", BedWarning, stacklevel=1)
-        write_run(folder, result, setup, outcomes)
-    return folder
+        return folder, write_run(folder, result, setup, outcomes)
+    except (InputError, OSError) as error:
+        other = Path(tempfile.mkdtemp(prefix="new-", dir=folder))
+        try:
+            record = write_run(other, result, setup, outcomes)
+        except OSError as failure:
+            shutil.rmtree(other)
+            raise InputError(
+                f"Cannot write in {folder}: {failure}. What was there is unchanged."
+            ) from failure
+        warnings.warn(f"{error} The new design is in {other}.", BedWarning, stacklevel=1)
+        return other, record
 
 
 def _compare_with_random(
@@ -167,6 +182,6 @@ def _next_step(folder: Path, source: str, outcomes: list[str]) -> str:
     words = ["botorch-bed", "infer", str(folder), str(folder / SHEET)]
     words += [] if source in PROBLEMS else ["--model", source]
     return (
-        f"See {folder / 'design.png'} and {folder / 'convergence.png'}.\n"
+        f"See {folder / DESIGN_PLOT} and {folder / CONVERGENCE_PLOT}.\n"
         f"Take the measurements, fill in {', '.join(outcomes)}, and run:\n  {shlex.join(words)}"
     )

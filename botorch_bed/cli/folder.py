@@ -7,12 +7,15 @@ from pathlib import Path
 
 from botorch_bed.cli.loading import Setup
 from botorch_bed.errors import InputError
-from botorch_bed.files import read_bytes, write_atomically
+from botorch_bed.files import read_bytes, saving_in, write_atomically, write_together
 from botorch_bed.result import DesignResult
-from botorch_bed.sheets import check_replaceable, write_design
+from botorch_bed.sheets import check_replaceable
+from botorch_bed.sheets.writing import sheet_files
+from botorch_bed.storage import RECORD, old_weights, result_files
 
 FORMAT_VERSION = 1
-SHEET, RESULT, COMMAND, POSTERIOR = "design.csv", "result.json", "command.json", "posterior.png"
+SHEET, COMMAND, POSTERIOR = "design.csv", "command.json", "posterior.png"
+DESIGN_PLOT, CONVERGENCE_PLOT = "design.png", "convergence.png"
 
 
 def check_folder(folder: Path) -> None:
@@ -20,7 +23,7 @@ def check_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out a folder.")
     check_replaceable(folder / SHEET)
-    if (folder / RESULT).exists() and (sign := _sign_of_use(folder)):
+    if (folder / RECORD).exists() and (sign := _sign_of_use(folder)):
         raise InputError(
             f"The result in {folder} may belong to measurements that have been taken: {sign}. "
             "It is left as it is. Give --out another folder."
@@ -32,7 +35,7 @@ def _sign_of_use(folder: Path) -> str | None:
         return f"its {SHEET} is no longer there"
     if (folder / POSTERIOR).exists():
         return "a posterior has been inferred from it"
-    saved = (folder / RESULT).stat().st_mtime
+    saved = (folder / RECORD).stat().st_mtime
     copies = [p for p in folder.glob("*.csv") if p.name != SHEET and p.lstat().st_mtime >= saved]
     return f"{copies[0].name} has been saved beside it since" if copies else None
 
@@ -48,12 +51,23 @@ def prepare_folder(folder: Path) -> None:
         ) from error
 
 
-def write_run(folder: Path, result: DesignResult, setup: Setup, outcomes: list[str]) -> None:
-    check_folder(folder)
-    write_design(folder / SHEET, result.design, result.space, outcomes)
+def write_run(folder: Path, result: DesignResult, setup: Setup, outcomes: list[str]) -> bytes:
+    """Replace the folder's run whole, or leave it as it was. Returns the record of the result."""
     record = {"format_version": FORMAT_VERSION, "outcomes": outcomes, "setup": asdict(setup)}
-    write_atomically(folder / COMMAND, json.dumps(record, indent=1).encode())
-    result.save(folder)
+    files = {folder / COMMAND: json.dumps(record, indent=1).encode()} | result_files(folder, result)
+    with saving_in(folder):
+        check_folder(folder)
+        files = sheet_files(folder / SHEET, result.design, result.space, outcomes) | files
+        pictures = [folder / DESIGN_PLOT, folder / CONVERGENCE_PLOT]
+        write_together(files, [*old_weights(folder), *pictures])
+    return files[folder / RECORD]
+
+
+def add_picture(path: Path, picture: bytes, record: bytes) -> None:
+    """Add a picture to the run with this record, unless another run has replaced that since."""
+    with saving_in(path.parent):
+        if read_bytes(path.with_name(RECORD)) == record:
+            write_atomically(path, picture)
 
 
 def read_command(folder: Path) -> tuple[Setup, list[str]] | None:

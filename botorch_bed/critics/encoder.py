@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from botorch_bed.clock import check_time
 from botorch_bed.critics.features import num_row_features, row_features
 from botorch_bed.space import DesignSpace
 from botorch_bed.warp import Warp
@@ -73,6 +74,7 @@ class RunEncoder(nn.Module):
         return torch.cat([self._encode(*pair) for pair in zip(y.split(size), designs, strict=True)])
 
     def _encode(self, y: Tensor, design: Tensor) -> Tensor:
+        check_time()
         outcomes, rows = self.outcomes(y), row_features(self.space, design)
         place = torch.linspace(-1.5, 1.5, self.q)[:, None].expand(len(rows), -1, 1)
         step = torch.cat([torch.zeros_like(rows[:, :1]), rows.diff(dim=1)], 1)

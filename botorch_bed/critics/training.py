@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from botorch_bed.clock import check_time
 from botorch_bed.critics.base import Critic, CriticFactory, batch_scores
 from botorch_bed.critics.mixture import MixtureCritic
-from botorch_bed.errors import InputError
+from botorch_bed.errors import BudgetError, InputError
 from botorch_bed.learning import Soap, fit_network
 from botorch_bed.mi_bounds import BarberAgakov, Bound
 from botorch_bed.priors import Prior, Targets
@@ -15,6 +16,7 @@ from botorch_bed.seeding import generator, seeded, split_seed
 from botorch_bed.simulators import Runner
 from botorch_bed.space import DesignSpace
 
+FEWEST_RUNS = 24
 _ROWS_IN_A_BATCH = 10_000
 _ROWS_REMEMBERED = 2_000_000
 _RUNS_REMEMBERED = 16_384
@@ -60,7 +62,13 @@ class CriticRecipe:
         skipped: Tensor | None = None,
     ) -> Critic:
         """Train `critic`, or a new one, on `count` runs at `design`, blind to those `skipped`."""
-        theta = prior.sample(min(count, _ROWS_IN_A_FIT // len(design)), split_seed(seed, "theta"))
+        if count < FEWEST_RUNS:
+            raise BudgetError(
+                f"max_simulations={runner.max_simulations} leaves too few to train a critic on, "
+                "after the checks on the simulator. Raise it."
+            )
+        count = runner.in_time(min(count, _ROWS_IN_A_FIT // len(design)), FEWEST_RUNS)
+        theta = prior.sample(count, split_seed(seed, "theta"))
         y = runner.run(theta, design, split_seed(seed, "noise"))
         if skipped is not None:
             y = y.masked_fill(skipped, torch.nan)
@@ -105,6 +113,7 @@ class CriticTrainer:
             fresh = [torch.cat(pair) for pair in zip(fresh, self.memory, strict=True)]
         theta, y, design = self.memory = [part[:size] for part in fresh]
         for _ in range(num_steps):
+            check_time()
             batch = torch.randint(len(self.memory[0]), (batch_size(q),), generator=self.rng)
             with torch.enable_grad():
                 loss = -self.critic.objective(

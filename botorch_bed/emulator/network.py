@@ -5,6 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.clock import check_time
 from botorch_bed.critics.base import Critic
 from botorch_bed.critics.features import num_row_features, row_features
 from botorch_bed.emulator.head import NUM_COMPONENTS, Head, mixture_log_prob
@@ -180,6 +181,7 @@ class Emulator(Critic):
         metrics: list[Tensor] = []
         centres: list[Tensor] = []
         for index, (head, own) in enumerate(zip(self.heads, outputs, strict=True)):
+            check_time()
             log_weights, means, scales = head.body(own)
             weights = log_weights.exp()
             centre = (weights * means).sum(0)
@@ -201,6 +203,7 @@ class Emulator(Critic):
         return torch.stack(positions, -1), torch.stack(metrics, -1)
 
     def _outputs(self, from_theta: Tensor, from_row: Tensor) -> Tensor:
+        check_time()
         (theta_sum, theta_factor), (row_sum, row_factor) = (
             from_theta.chunk(2, -1),
             from_row.chunk(2, -1),
@@ -228,6 +231,7 @@ class Emulator(Critic):
         for index, (head, own) in enumerate(
             zip(self.heads, outputs.split(self.sizes), strict=True)
         ):
+            check_time()
             warped, kind, floor = (part[..., index] for part in outcomes)
             shift, tilt = self._coupling(index, own, residuals)
             if head.step:

@@ -14,6 +14,7 @@ from botorch_bed.evaluation.contrast import can_fit_locally
 from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
+from botorch_bed.threads import one_thread
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Bracket:
         return f"{self.lower}\n{self.upper}"
 
 
+@one_thread()
 def bracket_eig(
     model: SimulatorModel,
     design: ArrayLike,

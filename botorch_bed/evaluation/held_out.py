@@ -1,19 +1,24 @@
 """A true lower bound on a design's EIG, from any critic and simulations that it never saw."""
 
 import math
+import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from botorch_bed.clock import OutOfTime, cut_short, seconds_left
 from botorch_bed.critics import CriticFunction
 from botorch_bed.estimate import Estimate
 from botorch_bed.evaluation.contrast import Contrast, Scorer, can_fit_locally
 from botorch_bed.priors import Prior, Targets
 from botorch_bed.seeding import split_seed
 
-_OUTCOMES_AT_ONCE = 250
+_OUTCOMES_AT_ONCE, _FEWEST_AT_ONCE = 250, 16
+# With more time than these suggest, a full block is sure to finish.
+_SHORT_SECONDS, _SECONDS_A_VALUE = 10.0, 1e-4
 _MOST_SCORES = 1e8  # of single measurements against shared draws
 _NUM_TARGET_DRAWS = 16_384
 _DOUBT = 0.002
@@ -32,22 +37,25 @@ def bound_terms(
 ) -> tuple[Tensor, Tensor]:
     """Terms whose mean is a lower bound whatever the critic is, and the ceiling of each.
 
-    Pass `targets` for a critic that scores all of theta when only they are of interest.
+    Pass `targets` for a critic that scores all of theta when only they are of interest. Under a
+    time limit there may be terms for only the first of the runs.
     """
     # A fit in all of theta would let the nuisances inform a bound on the targets alone.
     local = can_fit_locally(prior) and getattr(critic, "targets", None) is None
     most = 2048 if local else 16_384
     num_shared = int(min(most, max(most / 8, _MOST_SCORES / max(1000, len(y)) / y[0].numel())))
     results = []
-    for index, (truth, outcomes) in enumerate(
-        zip(theta.split(_OUTCOMES_AT_ONCE), y.split(_OUTCOMES_AT_ONCE), strict=True)
-    ):
-        score, own_seed = partial(_score, critic, outcomes, design), split_seed(seed, index)
-        contrast = Contrast.draw(score, prior, num_shared, own_seed, local=local)
-        if targets is None:
-            results.append(contrastive_terms(score, contrast, truth))
-        else:
-            results.append(targeted_terms(score, contrast, targets, truth, own_seed))
+    try:
+        for index, block in enumerate(_blocks(y)):
+            score, own_seed = partial(_score, critic, y[block], design), split_seed(seed, index)
+            contrast = Contrast.draw(score, prior, num_shared, own_seed, local=local)
+            if targets is None:
+                results.append(contrastive_terms(score, contrast, theta[block]))
+            else:
+                results.append(targeted_terms(score, contrast, targets, theta[block], own_seed))
+    except OutOfTime:
+        if not results:
+            raise
     terms, ceilings = zip(*results, strict=True)
     # exp(term) has mean at most one if y is unrelated to theta, and so has its blend with one. The
     # blend is therefore still a bound, which no single overconfident score can drag far down.
@@ -67,6 +75,20 @@ def summarize(terms: Tensor, ceilings: Tensor) -> Estimate:
         )
         return replace(estimate, note=note)
     return estimate
+
+
+def _blocks(y: Tensor) -> Iterator[slice]:
+    """Runs to score together. If time is short, a few come first and show how many more fit."""
+    is_short = seconds_left() < _SHORT_SECONDS + _OUTCOMES_AT_ONCE * y[0].numel() * _SECONDS_A_VALUE
+    start, size = 0, _FEWEST_AT_ONCE if is_short else _OUTCOMES_AT_ONCE
+    while start < len(y):
+        began = time.perf_counter()
+        yield slice(start, start := start + size)
+        fitting = size * seconds_left() / (time.perf_counter() - began)
+        size = int(min(_OUTCOMES_AT_ONCE, 4 * size, fitting))
+        if size < _FEWEST_AT_ONCE and start < len(y):
+            cut_short()
+            return
 
 
 def _score(critic: CriticFunction, y: Tensor, design: Tensor, theta: Tensor) -> Tensor:

@@ -84,6 +84,7 @@ class Search:
         usable = self.takes_guides and guide is not None and bool(guide.any())
         direction = guide if usable and guide is not None else self.gradient(steps, differences)
         if self.guides.maxlen and direction.any():
+            direction = direction / direction.abs().max()  # or a tiny one's norm underflows
             self.guides.append(direction / direction.norm())
             vectors, values, _ = torch.linalg.svd(
                 torch.stack(list(self.guides), 1), full_matrices=False

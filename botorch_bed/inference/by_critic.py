@@ -7,7 +7,7 @@ from torch import Tensor
 
 from botorch_bed.critics import Critic
 from botorch_bed.critics.training import CriticRecipe
-from botorch_bed.inference.diagnostics import is_unusual, posterior_error
+from botorch_bed.inference.diagnostics import check_size, is_unusual, posterior_error, report_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
 from botorch_bed.inference.smc import renew, temper
@@ -17,6 +17,7 @@ from botorch_bed.seeding import generator, split_seed
 from botorch_bed.simulators import Runner
 
 _FIT_RUNS, _REFINE_RUNS, _CHECK_RUNS = 30_000, 12_000, 500
+_FEWEST_TO_REFINE = 1000
 _TOLERANCE = 0.3
 _MOST_REFINEMENTS = 3
 # The contrastive term makes the score a true ratio even where the prior has no known density.
@@ -41,13 +42,16 @@ def infer_by_critic(
         critic = recipe.fit(runner, source, None, design, count=count, seed=seed, skipped=skipped)
     belief, evidence = Posterior.of(prior, seed), Evidence(critic, design, y)
     posterior, trained_on = belief.updated(evidence, seed), prior
-    for attempt in range(_MOST_REFINEMENTS if prior.has_density else 0):
+    for attempt in range(_MOST_REFINEMENTS):
         own_seed = split_seed(seed, "refine", attempt)
-        count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) - _CHECK_RUNS - 100)
-        if count < 1000:
+        count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) - _CHECK_RUNS)
+        if count < _FEWEST_TO_REFINE or not prior.has_density:
+            if not attempt:
+                error = _error(runner, posterior, evidence, skipped, own_seed)
+                report_error(error, was_refined=not prior.has_density)
             break
         if not is_unusual(posterior, trained_on, 0.9 if attempt else 0.99) and (
-            attempt or _holds(runner, posterior, evidence, skipped, own_seed)
+            attempt or _error(runner, posterior, evidence, skipped, own_seed) < _TOLERANCE
         ):
             break
         trained_on = DrawsPrior(posterior.widened(4 * count, own_seed), prior.names)
@@ -57,12 +61,12 @@ def infer_by_critic(
     return posterior, critic
 
 
-def _holds(
+def _error(
     runner: Runner, posterior: Posterior, evidence: Evidence, skipped: Tensor, seed: int
-) -> bool:
-    theta = posterior.sample(_CHECK_RUNS, seed)
+) -> float:
+    theta = posterior.sample(check_size(runner, _CHECK_RUNS), seed)
     y = runner.run(theta, evidence.design, seed).masked_fill(skipped, torch.nan)
-    return posterior_error(evidence.critic, posterior, theta, y, evidence.design) < _TOLERANCE
+    return posterior_error(evidence.critic, posterior, theta, y, evidence.design)
 
 
 def _is_typical(region: Prior, theta: Tensor) -> Tensor:

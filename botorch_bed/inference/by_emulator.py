@@ -1,7 +1,6 @@
 """Posteriors from an emulator's likelihood, checked and refined on the real simulator."""
 
 import copy
-import warnings
 from dataclasses import replace
 
 import torch
@@ -9,8 +8,8 @@ from torch import Tensor
 
 from botorch_bed.emulator import Emulator, Measurements
 from botorch_bed.emulator.first_fit import among, first_fit
-from botorch_bed.errors import BedWarning
-from botorch_bed.inference.diagnostics import is_unusual, posterior_error
+from botorch_bed.errors import BudgetError
+from botorch_bed.inference.diagnostics import check_size, is_unusual, posterior_error, report_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
 from botorch_bed.priors import Prior
@@ -19,7 +18,8 @@ from botorch_bed.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 _CHECK_RUNS, _REFINE_RUNS = 1000, 6000
-_TOLERANCE, _ALARMING = 0.12, 0.5
+_FEWEST_TO_FIT = 100
+_TOLERANCE = 0.12
 _MOST_REFINEMENTS = 4
 _GROWTH_BETWEEN_CHECKS = 1.3
 _KEPT = 250_000
@@ -29,6 +29,11 @@ def fit_at(
     runner: Runner, prior: Prior, rows: Tensor, count: int, rows_per_run: int, seed: int
 ) -> Emulator:
     """An emulator for just these rows, with room in its inputs for others around them."""
+    if count < _FEWEST_TO_FIT:
+        raise BudgetError(
+            f"max_simulations={runner.max_simulations} leaves too few to learn the likelihood "
+            "from, after the checks on the simulator. Allow at least 1,000."
+        )
     low, high = rows.aminmax(dim=0)
     space = DesignSpace(torch.stack([low - (high - low) / 2, high + (high - low) / 2]))
     return first_fit(
@@ -88,17 +93,15 @@ def verified(
     rows = rows_under(posterior, emulator)
     for attempt in range(_MOST_REFINEMENTS + 1):
         own_seed = split_seed(seed, "refine", attempt)
-        if (count := min(_CHECK_RUNS, runner.affordable(_CHECK_RUNS))) < 100:
-            break
-        theta = posterior.sample(count, own_seed)
+        theta = posterior.sample(check_size(runner, _CHECK_RUNS), own_seed)
         y = runner.run(theta, checked, own_seed)
         error = posterior_error(emulator, posterior, theta, y, checked)
         count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) * 3 // 4)
         # Each further refinement gains less, so it takes a larger error to earn one.
         if error < _TOLERANCE * (1 + attempt / 2):
             break
-        if attempt == _MOST_REFINEMENTS or count < 200:
-            _warn_if_alarming(error)
+        if attempt == _MOST_REFINEMENTS or count < _FEWEST_TO_FIT:
+            report_error(error, was_refined=attempt > 0)
             break
         refined = _refined(runner, posterior, emulator, rows, count, length, own_seed)
         posterior, emulator = _rescored(posterior, emulator, refined, own_seed), refined
@@ -123,9 +126,7 @@ def _contains(space: DesignSpace, design: Tensor) -> bool:
     inside = ((design >= low - margin) & (design <= high + margin)).all(1)
     if not (inside | (design[:, None] == space.fixed).all(2).any(1)).all():
         return False
-    return bool(
-        (design > 0)[:, [name in space.to_dict()["log_scale"] for name in space.names]].all()
-    )
+    return bool((design > 0)[:, space.logarithmic].all())
 
 
 def _refined(
@@ -159,14 +160,3 @@ def _rescored(belief: Posterior, old: Emulator | None, new: Emulator, seed: int)
         return belief
     parts = [replace(part, critic=new) if part.critic is old else part for part in belief.evidence]
     return Posterior.given(belief.base, parts, seed)
-
-
-def _warn_if_alarming(error: float) -> None:
-    if error > _ALARMING:
-        warnings.warn(
-            f"The learned likelihood is still off by about {error:.1f} posterior standard "
-            "deviations near this posterior. Allow more simulations, and check that the simulator "
-            "has not changed since the design was made.",
-            BedWarning,
-            stacklevel=5,
-        )

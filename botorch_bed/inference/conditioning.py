@@ -23,7 +23,7 @@ from botorch_bed.simulators.agreement import check_likelihood
 from botorch_bed.simulators.checks import check_simulator
 from botorch_bed.simulators.independence import rows_are_independent
 
-_PREDICTIVE_RUNS = 100
+_PREDICTIVE_RUNS, _FEWEST_PREDICTIVE = 100, 8
 
 
 @dataclass(frozen=True)
@@ -85,62 +85,59 @@ def condition(
     whole_rows = bool((skipped.all(1) | taken).all())
     if critic is None and emulator is None and not isinstance(prior, Posterior):
         check_simulator(runner, prior, design, split_seed(seed, "checks"))
-    if not isinstance(prior, Posterior):
-        check_likelihood(runner, prior, likelihood, design, seed, independent=independent)
-    predict = partial(_predict, runner, design, split_seed(seed, "predict"))
+    count = min(_PREDICTIVE_RUNS, max(_FEWEST_PREDICTIVE, runner.affordable(10**6) // 8))
+    predict = partial(_predict, runner, design, count, split_seed(seed, "predict"))
     before = predict(prior.covering)
-    if before is not None:
-        as_observation(y, len(design), before.shape[2], allow_nan=True)
-    outlier = None if before is None else find_outlier(y, before, design)
-    belief, learned = Posterior.of(prior, seed), critic
-    if likelihood is not None and (taken.all() or (independent and whole_rows)):
-        posterior = belief.updated(
-            Evidence(likelihood, design[taken], y[taken], by_row=independent), seed
-        )
-    elif whole_rows and _is_by_row(runner, prior, design, independent, emulator, critic, seed):
-        reusable = critic if isinstance(critic, Emulator) else emulator
-        if reusable is not None and not independent and reusable.run_length != len(design):
-            reusable = None
-        posterior, learned = infer_by_emulator(
-            runner,
-            belief,
-            reusable,
-            design[taken],
-            y[taken],
-            run=None if independent else design,
-            defer=defer_check and independent,
-            seed=seed,
-        )
-    else:
-        usable = (
-            critic is not None
-            and critic.targets is None
-            and taken.all()
-            and not prior.has_rare_states
-            and not isinstance(critic, Emulator)
-        )
-        posterior, learned = infer_by_critic(
-            runner, prior, critic if usable else None, design, y, skipped, seed
-        )
-    if outlier is None and (after := predict(posterior)) is not None:
-        outlier = find_outlier(y, after, design)
-    if outlier is not None:
-        warnings.warn(outlier, BedWarning, stacklevel=3)
+    as_observation(y, len(design), before.shape[2], allow_nan=True)
+    outlier, belief = find_outlier(y, before, design), Posterior.of(prior, seed)
+    with runner.keeping(count):
+        if not isinstance(prior, Posterior):
+            check_likelihood(
+                runner, prior, likelihood, design, seed, independent=independent, share=1 / 5
+            )
+        if likelihood is not None and (taken.all() or (independent and whole_rows)):
+            evidence = Evidence(likelihood, design[taken], y[taken], by_row=independent)
+            posterior, learned = belief.updated(evidence, seed), critic
+        elif whole_rows and _is_by_row(runner, prior, design, independent, emulator, critic, seed):
+            reusable = critic if isinstance(critic, Emulator) else emulator
+            if reusable is not None and not independent and reusable.run_length != len(design):
+                reusable = None
+            posterior, learned = infer_by_emulator(
+                runner,
+                belief,
+                reusable,
+                design[taken],
+                y[taken],
+                run=None if independent else design,
+                defer=defer_check and independent,
+                seed=seed,
+            )
+        else:
+            usable = (
+                critic is not None
+                and critic.targets is None
+                and taken.all()
+                and not prior.has_rare_states
+                and not isinstance(critic, Emulator)
+            )
+            posterior, learned = infer_by_critic(
+                runner, prior, critic if usable else None, design, y, skipped, seed
+            )
+    if outlier := outlier or find_outlier(y, predict(posterior), design):
+        warnings.warn(outlier, BedWarning, stacklevel=5)
     posterior.check_enough_draws()
     if posterior.base is not belief.base:
         warnings.warn(
             "These data are finer than the spacing of the prior's draws, so from here on the prior "
             "is a smooth density fitted to those draws.",
             BedWarning,
-            stacklevel=3,
+            stacklevel=5,
         )
     return posterior, learned
 
 
-def _predict(runner: Runner, design: Tensor, seed: int, belief: Prior) -> Tensor | None:
-    if runner.affordable(_PREDICTIVE_RUNS) < _PREDICTIVE_RUNS:
-        return None
-    return runner.run(belief.sample(_PREDICTIVE_RUNS, seed), design, seed)
+def _predict(runner: Runner, design: Tensor, count: int, seed: int, belief: Prior) -> Tensor:
+    return runner.run(belief.sample(count, seed), design, seed)
 
 
 def _is_by_row(

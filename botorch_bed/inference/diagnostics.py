@@ -1,13 +1,20 @@
 """Checks on one observation: can the model produce it, and is the critic right about it?"""
 
+import warnings
+
 import torch
 from torch import Tensor
 
 from botorch_bed.critics import CriticFunction
+from botorch_bed.errors import BedWarning, BudgetError
 from botorch_bed.priors import Prior
+from botorch_bed.simulators import Runner
 
 _STEP = 0.05
 _SIGNIFICANT = 3.5
+_FEWEST_CHECKED = 16
+# Errors of a learned likelihood, in the posterior's standard deviations.
+_ALARMING, _RUINOUS = 0.5, 1.0
 
 
 def find_outlier(y: Tensor, simulated: Tensor, design: Tensor) -> str | None:
@@ -16,7 +23,9 @@ def find_outlier(y: Tensor, simulated: Tensor, design: Tensor) -> str | None:
     high = simulated.nan_to_num(-torch.inf).amax(0)
     # A rare count can be missing from a hundred simulations without being a surprise.
     counted = (simulated.nan_to_num(0.0) % 1 == 0).all(0) & (y % 1 == 0)
-    margin = torch.where(counted, (high - low).clamp_min(3.0), high - low)
+    # Fewer simulations span less of what is possible.
+    margin = (high - low) * max(1.0, 100 / len(simulated)) ** 0.5
+    margin = torch.where(counted, margin.clamp_min(3.0), margin)
     outside = ((y < low - margin) | (y > high + margin)) & (low <= high)
     whole = (simulated.nan_to_num(0.0) % 1 == 0).all(0).all(0) & (low < high).any(0)
     uncountable = whole & ((y % 1 > 0) | ((y < 0) & (low >= 0).all(0)))
@@ -37,6 +46,25 @@ def is_unusual(posterior: Prior, prior: Prior, share: float) -> bool:
     """Whether the posterior lies further out than `share` of the prior's draws."""
     centre = posterior.reference_draws.median(0, keepdim=True).values
     return bool(prior.distance(centre) > prior.distance(prior.reference_draws).quantile(share))
+
+
+def check_size(runner: Runner, wanted: int) -> int:
+    """How many runs to check a critic on. It leaves most of the budget for mending a fault."""
+    left = runner.affordable(3 * wanted)
+    return min(wanted, max(left // 3, min(left, 100), _FEWEST_CHECKED))
+
+
+def report_error(error: float, *, was_refined: bool) -> None:
+    """Say that a critic's error remains; refuse one that is gross and could not be worked on."""
+    message = (
+        f"The learned likelihood is off by about {error:.1f} posterior standard deviations near "
+        "this posterior. Allow more simulations, and check that the simulator has not changed "
+        "since the design was made."
+    )
+    if error > _RUINOUS and not was_refined:
+        raise BudgetError(message)
+    if error > _ALARMING:
+        warnings.warn(message, BedWarning, stacklevel=6)
 
 
 @torch.no_grad()

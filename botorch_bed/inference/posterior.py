@@ -19,6 +19,7 @@ from botorch_bed.priors.draws import SmoothedDraws
 from botorch_bed.priors.states import state_boost
 from botorch_bed.priors.supports import Drawn, Line, Steps
 from botorch_bed.seeding import generator, resolve_seed, split_seed
+from botorch_bed.threads import one_thread
 
 NUM_PARTICLES = 4096
 _ATOM_REPEATS = 8
@@ -109,6 +110,7 @@ class Posterior(Prior):
     def levels(self) -> list[list[float]]:
         return self.base.levels
 
+    @one_thread()
     def sample(
         self,
         count: int,
@@ -141,11 +143,12 @@ class Posterior(Prior):
         return theta[:count]
 
     def marginal_draws(self, count: int, seed: int) -> Tensor:
-        """As `sample`, but each parameter of a rival model is drawn given that model."""
-        luck = torch.rand(1, count, dtype=torch.float64, generator=generator(seed, "draws"))
-        totals = self._column_weights().cumsum(0).T.nan_to_num(1.0).contiguous()
-        chosen = torch.searchsorted(totals, luck.expand(self.dim, -1).contiguous())
-        return self.particles.theta.gather(0, chosen.T.clamp_max(totals.shape[1] - 1))
+        """Draws of what `summary` describes, with a column for each of its rows."""
+        values, weights = self._columns()
+        luck = torch.rand(count, dtype=torch.float64, generator=generator(seed, "draws"))
+        totals = weights.cumsum(0).T.nan_to_num(1.0).contiguous()
+        chosen = torch.searchsorted(totals, luck.repeat(len(totals), 1))
+        return values.gather(0, chosen.T.clamp_max(len(values) - 1))
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """Each parameter's mean, sd, median and central interval; then each derived target's.
@@ -154,12 +157,9 @@ class Posterior(Prior):
         """
         if not 0 < level < 1:
             raise InputError(f"Expected a level between 0 and 1, such as 0.9, but got {level}.")
-        theta, names, weights = self.particles.theta, list(self.names), self._column_weights()
-        values = self._unwound(weights)
-        if self.targets is not None and self.targets.functions:
-            derived, names = self.targets(theta), names + self.targets.names
-            overall = self.particles.log_weights.softmax(0)[:, None].expand_as(derived)
-            values, weights = torch.cat([values, derived], 1), torch.cat([weights, overall], 1)
+        values, weights = self._columns()
+        names = [*self.names, *(self.targets.names if self.targets else ())][: values.shape[1]]
+        self._unwind(values, weights)
         mean = (weights * values).sum(0)
         table = {"mean": mean, "sd": (weights * (values - mean) ** 2).sum(0).sqrt()}
         ordered, order = values.sort(0)
@@ -186,22 +186,23 @@ class Posterior(Prior):
             if size < _TOO_FEW_PARTICLES and not is_list:
                 raise InputError(message)
             if size < _FEW_PARTICLES:
-                warnings.warn(message, BedWarning, stacklevel=4)
+                warnings.warn(message, BedWarning, stacklevel=6)
 
-    def _column_weights(self) -> Tensor:
-        """`n x p` weights that sum to one in each column; NaN for a rival that is ruled out."""
+    def _columns(self) -> tuple[Tensor, Tensor]:
+        """Parameters, then derived targets; and weights, which are NaN for a rival ruled out."""
         theta, log_weights = self.particles
-        return torch.where(self.in_play(theta), log_weights[:, None], -torch.inf).softmax(0)
+        derived = self.targets(theta) if self.targets and self.targets.functions else theta[:, :0]
+        in_play = torch.cat([self.in_play(theta), torch.ones_like(derived, dtype=torch.bool)], 1)
+        weights = torch.where(in_play, log_weights[:, None], -torch.inf).softmax(0)
+        return torch.cat([theta, derived], 1), weights
 
-    def _unwound(self, weights: Tensor) -> Tensor:
-        """The particles, with each angle within half a turn of its circular mean."""
-        values = self.particles.theta.clone()
+    def _unwind(self, values: Tensor, weights: Tensor) -> None:
+        """Bring each angle to within half a turn of its circular mean, in place."""
         for support, columns in self.base.spans():
             if isinstance(support, Line) and support.period:
                 turns = values[:, columns] / support.period
                 centre = (weights[:, columns] * torch.exp(math.tau * 1j * turns)).sum().angle()
                 values[:, columns] -= support.period * (turns - centre / math.tau).round()
-        return values
 
     def __repr__(self) -> str:
         return f"Posterior\n{self.summary()}"

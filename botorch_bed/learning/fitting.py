@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.clock import Allowance
 from botorch_bed.learning.soap import Soap
 from botorch_bed.seeding import generator
 
@@ -30,6 +31,7 @@ def fit_network(
 
     The same examples are held out however many are appended later. The weights kept are the
     running average that did best on them, and fitting ends once they only get worse.
+    Under a time limit, it takes at most half of what is left.
     """
     index = torch.arange(count)
     held_out = index % _HELD_OUT_EVERY == 0
@@ -50,14 +52,16 @@ def fit_network(
         torch._foreach_copy_(weights, current)
         return score
 
+    allowance = Allowance()
     best, best_score, misses = copy.deepcopy(average), score_average(), 0
     for step in range(1, num_steps + 1):
-        optimizer.rate = rate * min(1.0, 1.5 * (1.02 - step / num_steps))
+        done = allowance.progress(step / num_steps)
+        optimizer.rate = rate * min(1.0, 1.5 * (1.02 - done))
         batch = train[torch.randint(len(train), (batch_size,), generator=rng)]
         with torch.enable_grad():
             optimizer.step(-objective(batch))
         torch._foreach_lerp_(average, weights, max(0.01, 8 / (step + 8)))
-        if (num_steps - step) % math.ceil(num_steps / _NUM_CHECKS) == 0:
+        if done == 1 or (num_steps - step) % math.ceil(num_steps / _NUM_CHECKS) == 0:
             score = score_average()
             # Until examples have been seen a few times, a dip is noise and not overfitting.
             fresh = step * batch_size < 3 * len(train)
@@ -68,6 +72,6 @@ def fit_network(
                 or math.isnan(best_score)
             ):
                 best, best_score = copy.deepcopy(average), score
-            if misses == _PATIENCE:
+            if misses == _PATIENCE or done == 1:
                 break
     torch._foreach_copy_(weights, best)

@@ -12,6 +12,7 @@ from botorch_bed.methods.paper import PaperSAGABED
 from botorch_bed.methods.sagabed import SAGABED
 from botorch_bed.methods.simple import EvenDesign, RandomDesign
 from botorch_bed.methods.task import Checkpoint, Found, Method, Task
+from botorch_bed.model import SimulatorModel
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,12 @@ class Auto:
     """The method that makes the most of what the model offers."""
 
     def search(self, task: Task) -> Found:
-        if task.model.likelihood is not None:
-            return LikelihoodDesign().search(task)
-        return (EmulatorDesign() if task.model.independent else SAGABED()).search(task)
+        return self.choice(task.model).search(task)
+
+    def choice(self, model: SimulatorModel) -> Method:
+        if model.likelihood is not None:
+            return LikelihoodDesign()
+        return EmulatorDesign() if model.independent else SAGABED()
 
 
 METHODS: dict[str, Callable[[], Method]] = {
@@ -49,6 +53,12 @@ def as_method(method: str | Method) -> Method:
     )
 
 
+def name_of(method: Method, model: SimulatorModel) -> str:
+    """The name of the method that runs for this model."""
+    kind = type(method.choice(model) if isinstance(method, Auto) else method)
+    return next((name for name, known in METHODS.items() if known is kind), kind.__name__)
+
+
 __all__ = [
     "METHODS",
     "SAGABED",
@@ -65,4 +75,5 @@ __all__ = [
     "RandomDesign",
     "Task",
     "as_method",
+    "name_of",
 ]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from botorch_bed.emulator import Emulator, Measurements
 from botorch_bed.emulator.first_fit import DrawRows, among, anywhere, first_fit, near
-from botorch_bed.errors import InputError
+from botorch_bed.errors import BudgetError, InputError
 from botorch_bed.estimate import Estimate
 from botorch_bed.evaluation.held_out import bound_terms
 from botorch_bed.gradients import GuidedES, ProbingAscent
@@ -18,7 +18,7 @@ from botorch_bed.optim.exchange import Blocks, gradient_of
 from botorch_bed.optim.joint import JointAscent
 from botorch_bed.seeding import split_seed
 from botorch_bed.simulators import Job
-from botorch_bed.simulators.independence import rows_are_independent
+from botorch_bed.simulators.independence import cost_of_test, rows_are_independent
 from botorch_bed.space import DesignSpace
 
 _DEFAULT_SIMULATIONS = 17_000
@@ -27,6 +27,7 @@ _FOCUS_RADII = (0.02, 0.05, 0.1, 0.2)
 _PREVIEW_SHARE, _PREVIEW_MEASUREMENTS = 0.04, 20_000
 _PREVIEW = DesignOnEmulator(num_draws=256, num_anchors=64, num_candidates=100, num_polish_steps=10)
 _SETTLE_SHARE = 0.12
+_FEWEST_TO_EXPLORE = 80
 _GUIDED_STEPS = 24
 _GUIDED_RUNS = 128
 
@@ -52,12 +53,11 @@ class EmulatorDesign:
                 'depend only on theta and its own row, pass that; if not, use method="auto".'
             )
         is_independent(task)
-        count = task.budget(_DEFAULT_SIMULATIONS)
+        count = task.planned(_DEFAULT_SIMULATIONS)
         can_afford_guide = count >= 10_000
         spare = _GUIDED_STEPS * _GUIDED_RUNS + 1500 if can_afford_guide else count // 12
-        design, emulator = self.explore(task, count - spare // 2)
-        if task.budget(count) >= 100:
-            is_independent(task, design)
+        design, emulator = self.explore(task, before_last_test(task, count - spare // 2))
+        is_independent(task, design)
         if can_afford_guide and _falls_short(task, emulator, design):
             design = self.guide(task, emulator, design)
         return Found(self.settle(task, emulator, design, count), "emulator", emulator)
@@ -77,7 +77,7 @@ class EmulatorDesign:
                 self._learn(task, emulator, rows, int(share * count), share, seed)
             designer = self.designer.finer() if index == len(_ROUND_SHARES) - 1 else self.designer
             blocks = designer(emulator, model.prior, model.targets, space, task.q, seed, blocks)
-            task.report(blocks.design(), self._criterion_value(task, emulator, blocks))
+            task.report(blocks.design(), self._criterion_value(task, emulator, blocks), emulator)
         assert emulator is not None and blocks is not None
         return blocks.design(), emulator
 
@@ -88,7 +88,7 @@ class EmulatorDesign:
         emulator = self.first_fit(task, int(_PREVIEW_SHARE * count), 1.5 * _PREVIEW_SHARE)
         model, seed = task.model, split_seed(task.seed, "preview")
         blocks = _PREVIEW(emulator, model.prior, model.targets, task.space, task.q, seed)
-        task.report(blocks.design(), self._criterion_value(task, emulator, blocks))
+        task.report(blocks.design(), self._criterion_value(task, emulator, blocks), emulator)
         share -= _PREVIEW_SHARE
         self._learn(task, emulator, anywhere(task.space), int(share * count), share, seed)
         return emulator
@@ -148,7 +148,7 @@ class EmulatorDesign:
             bound_terms(emulator, model.prior, model.targets, rows, theta, y, seed)[0]
             for rows, y in zip((loop.design, design), runs, strict=True)
         )
-        gain = Estimate.from_terms(moved - kept, "point")
+        gain = Estimate.from_difference(moved, kept)
         return loop.design if gain.value > 2.5 * gain.stderr else design
 
     def settle(self, task: Task, emulator: Emulator, design: Tensor, count: int) -> Tensor:
@@ -194,6 +194,18 @@ def is_independent(task: Task, design: Tensor | None = None) -> bool:
     )
 
 
+def before_last_test(task: Task, count: int) -> int:
+    """`count` for `explore`, or fewer if that would leave too few to test its design."""
+    test = cost_of_test(task.runner) if task.q > 1 else 0
+    most = int((task.budget(count + test) - test) / sum(_ROUND_SHARES))
+    if most < _FEWEST_TO_EXPLORE:
+        raise BudgetError(
+            f"max_simulations={task.runner.max_simulations} leaves too few to search with, after "
+            "the checks on the simulator and the final estimate. Raise it."
+        )
+    return min(count, most)
+
+
 def sorted_design(space: DesignSpace, design: Tensor) -> Tensor:
     """The same rows in order, after the fixed ones."""
     free, counts = design[len(space.fixed) :].unique(dim=0, return_counts=True)
@@ -212,7 +224,7 @@ def _falls_short(task: Task, emulator: Emulator, design: Tensor) -> bool:
         bound_terms(emulator, model.prior, model.targets, design, theta, y, seed)[0]
         for y in (emulator.sample(theta, design, seed), task.runner.run(theta, design, seed))
     )
-    gap = Estimate.from_terms(expected - real, "point")
+    gap = Estimate.from_difference(expected, real)
     return gap.value > 2.5 * gap.stderr
 
 

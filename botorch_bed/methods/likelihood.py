@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_bed.clock import Allowance
 from botorch_bed.errors import InputError
 from botorch_bed.estimate import Estimate
 from botorch_bed.estimators.gradient import Route
@@ -18,14 +19,14 @@ from botorch_bed.methods.likelihood_objective import (
 )
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.seeding import split_seed
+from botorch_bed.simulators.independence import cost_of_test
 
-_EMULATOR_SIMULATIONS = 20_000
+_EMULATOR_SIMULATIONS, _FEWEST_FOR_EMULATOR = 20_000, 200
 _NEAR_RATE, _FAR_RATE = 0.008, 0.05
 _FEWEST_STEPS, _FEWEST_TERMS = 8, 16
 _MOST_TERMS = {"pathwise": 192, "score function": 1024, None: 256}  # in a gradient, or a probe
 _MOST_JUDGED = 12_000
 _JUDGING_SHARE = 0.3
-_CHECK_TIME_EVERY = 10
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class LikelihoodDesign:
 
     def _start(self, task: Task, by_row: bool, route: Route | None) -> Tensor:
         count = min(_EMULATOR_SIMULATIONS, int((1.0 if by_row else 0.3) * task.budget(10**6)))
+        count = task.runner.in_time(count, _FEWEST_FOR_EMULATOR)
         emulator, num_rounds = self.emulator, 3
         # Fine placing is wasted where a pathwise gradient follows, or where rows are coupled.
         if route == "pathwise" or not by_row:
@@ -103,8 +105,11 @@ class LikelihoodDesign:
         ascent: UnitAscent | ProbingAscent = UnitAscent(space, rows, rate)
         if not by_gradient:
             ascent = ProbingAscent(space, rows, self.strategy, rate=rate, seed=seed)
+        allowance = Allowance()
         for step in range(num_steps):
-            remaining, step_seed = 1 - step / num_steps, split_seed(seed, step)
+            remaining, step_seed = 1 - allowance.progress(step / num_steps), split_seed(seed, step)
+            if not remaining:
+                break
             if isinstance(ascent, UnitAscent):
                 ascent.rate = rate * remaining
                 ascent.step(climb.gradient(ascent.design, step_seed))
@@ -112,9 +117,6 @@ class LikelihoodDesign:
                 ascent.anneal(remaining)
                 probes = ascent.ask()
                 ascent.tell(probes, climb.differences(probes.plus, probes.minus, step_seed))
-            if step % _CHECK_TIME_EVERY == 0 and task.max_seconds is not None:
-                # Until it has been judged, a moved design is not the best so far.
-                task.report(task.history[-1].design, task.history[-1].estimate)
         return ascent.design[which]
 
 
@@ -141,8 +143,8 @@ class _Climb(NamedTuple):
 
 
 def _still_by_row(task: Task, design: Tensor) -> bool:
-    """Coupling may show only where rows crowd together, as a good design's do."""
-    return task.budget(10**6) < 2000 or is_independent(task, design)
+    """Coupling may show only where rows crowd together. Untested, they count as coupled."""
+    return task.budget(10**6) >= cost_of_test(task.runner) and is_independent(task, design)
 
 
 def _distinct(task: Task, design: Tensor) -> tuple[Tensor, Tensor]:

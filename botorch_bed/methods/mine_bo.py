@@ -1,5 +1,6 @@
 """MINE+BO: Bayesian optimization of a bound whose critic is trained anew at each design."""
 
+import math
 import warnings
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from botorch.sampling import SobolQMCNormalSampler
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from torch import Tensor
 
+from botorch_bed.clock import seconds_left
 from botorch_bed.critics import Critic, FlatCritic, batch_scores
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.estimate import Estimate
@@ -95,6 +97,10 @@ def _canonical(task: Task, design: Tensor) -> Tensor:
     return ordered if task.space.is_feasible(ordered) else design
 
 
+def _timeout() -> float | None:
+    return max(0.01, seconds_left() / 2) if seconds_left() < math.inf else None
+
+
 def _fit_gp(task: Task, designs: list[Tensor], values: Tensor, seed: int) -> SingleTaskGP:
     unit = task.space.to_unit(torch.stack(designs)[:, len(task.space.fixed) :]).flatten(1)
     # One failed critic would otherwise set the scale for all the values.
@@ -109,7 +115,10 @@ def _fit_gp(task: Task, designs: list[Tensor], values: Tensor, seed: int) -> Sin
         try:
             fit_gpytorch_mll(
                 ExactMarginalLogLikelihood(gp.likelihood, gp),
-                optimizer_kwargs={"options": {"maxiter": 30, "ftol": 1e-4}},
+                optimizer_kwargs={
+                    "options": {"maxiter": 30, "ftol": 1e-4},
+                    "timeout_sec": _timeout(),
+                },
             )
         except ModelFittingError:
             # BoTorch has put the hyperparameters back at their priors' modes, which serve.
@@ -129,6 +138,7 @@ def _propose(task: Task, gp: SingleTaskGP, seed: int) -> Tensor:
             raw_samples=64,
             options={"maxiter": 30, "sample_around_best": True},
             retry_on_optimization_warning=False,
+            timeout_sec=_timeout(),
         )
     rows = task.space.from_unit(candidate.view(-1, task.space.dim))
     return task.space.project(torch.cat([task.space.fixed, rows]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from botorch_bed.clock import check_time
 from botorch_bed.critics import FlatCritic
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.errors import InputError, SimulatorError
@@ -61,7 +62,7 @@ class MineSGD:
             values.append(self._step(task, learner, ascent, size, len(values)))
             if len(values) % _REPORT_EVERY == 0:
                 recent = torch.tensor(values[-_REPORT_EVERY:])
-                task.report(ascent.design, Estimate.from_terms(recent, "point"))
+                task.report(ascent.design, Estimate.from_terms(recent, "point"), critic)
         self.recipe.fit(
             task.runner,
             model.prior,
@@ -91,6 +92,7 @@ class MineSGD:
 
 def _simulate(task: Task, design: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor]:
     """Run with the graph kept, which a runner does not, and charge the runner for it."""
+    check_time(task.model.simulator.seconds_for(count))
     simulator, theta = task.model.simulator, task.model.prior.sample(count, seed)
     blocks, cost = simulator.attempt(theta, design, split_seed(seed, "noise"))
     task.runner.num_simulations += cost

@@ -1,5 +1,6 @@
 """How far along a search is, for methods that go on for as long as they may."""
 
+from botorch_bed.clock import cut_short
 from botorch_bed.methods.task import Task
 
 _FINAL_SHARE, _MOST_FINAL = 0.15, 20_000
@@ -30,5 +31,8 @@ class Pace:
         task = self.task
         done = (task.runner.num_simulations - self.start) / self.count
         if task.max_seconds and task.history:
-            done = max(done, task.history[-1].seconds / task.max_seconds)
+            spent = task.history[-1].seconds / task.max_seconds
+            if spent > max(done, 0.5):
+                cut_short()
+            done = max(done, spent)
         return min(1.0, done)

@@ -54,7 +54,7 @@ class PaperSAGABED:
         while pace.affords(size):
             loop.step()
             if size >= 5000 or len(loop.values) % _REPORT_EVERY == 0:
-                task.report(loop.design, loop.estimate())
+                task.report(loop.design, loop.estimate(), critic)
         return Found(loop.design, "sagabed-paper", critic)
 
     def _begin(self, task: Task, size: int) -> tuple[JointAscent, Critic]:

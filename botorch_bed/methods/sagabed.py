@@ -4,8 +4,15 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from botorch_bed.critics.training import CriticTrainer
-from botorch_bed.methods.emulation import EmulatorDesign, is_independent, sorted_design
+from botorch_bed.clock import Allowance
+from botorch_bed.critics import Critic
+from botorch_bed.critics.training import FEWEST_RUNS, CriticTrainer
+from botorch_bed.methods.emulation import (
+    EmulatorDesign,
+    before_last_test,
+    is_independent,
+    sorted_design,
+)
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.optim.joint import JointAscent
 from botorch_bed.optim.restart import NUM_WARM_UP_STEPS, Restart
@@ -14,6 +21,7 @@ from botorch_bed.seeding import split_seed
 _EMULATOR_SIMULATIONS = 40_000
 _RACE_STEPS, _MOST_STEPS, _ANNEAL_STEPS = 45, 220, 50
 _FINAL_SHARE = 0.12
+_FEWEST_TO_ASCEND = 200
 
 
 @dataclass(frozen=True)
@@ -31,12 +39,13 @@ class SAGABED:
     emulator: EmulatorDesign | None = EmulatorDesign()
 
     def search(self, task: Task) -> Found:
-        count = task.budget(250_000 if task.model.simulator.vectorized else 60_000)
+        count = task.planned(250_000 if task.model.simulator.vectorized else 60_000)
         starts = [task.space.evenly_spaced(task.q)]
         if self.emulator is not None and is_independent(task):
-            size = min(_EMULATOR_SIMULATIONS, task.budget(count) * 2 // 3)
+            size = min(_EMULATOR_SIMULATIONS, min(count, task.budget(count)) * 2 // 3)
+            size = before_last_test(task, size)
             design, emulator = self.emulator.explore(task, size)
-            if task.model.independent or is_independent(task, design):
+            if is_independent(task, design):
                 design = self.emulator.guide(task, emulator, design)
                 return Found(
                     self.emulator.settle(task, emulator, design, size), "sagabed", emulator
@@ -47,11 +56,12 @@ class SAGABED:
                 task, min(_EMULATOR_SIMULATIONS, count // 4), num_rounds=1
             )
             starts.insert(0, sorted_design(task.space, design))
-        return self._ascend(
-            task,
-            starts,
-            min(task.budget(count), 2 * count if task.runner.max_simulations else count),
-        )
+        count = min(task.budget(count), 2 * count if task.runner.max_simulations else count)
+        if count < _FEWEST_TO_ASCEND:
+            # The tests of the rows took the rest, which leaves only enough to judge a design.
+            critic = self._final_critic(task, starts[0], task.runner.affordable(0) * 2 // 3, None)
+            return Found(starts[0], "emulator" if len(starts) > 1 else "even", critic)
+        return self._ascend(task, starts, count)
 
     def _ascend(self, task: Task, starts: list[Tensor], count: int) -> Found:
         per_step = int(
@@ -67,40 +77,61 @@ class SAGABED:
         best = self._race(task, starts[:num_starts], per_step, race_steps)
         left = num_steps - num_starts * (NUM_WARM_UP_STEPS + 1 + race_steps)
         anneal_steps = min(_ANNEAL_STEPS, left // 2)
+        allowance = Allowance()
         for step in range(min(_MOST_STEPS * (3 - min(2, num_starts)), left - anneal_steps)):
             _step(task, best, step)
-            if best.has_levelled():
+            if best.has_levelled() or allowance.is_spent():
                 break
+        allowance = Allowance()
         for step in range(anneal_steps):
-            best.ascent.anneal(1 - step / anneal_steps)
+            if (done := allowance.progress(step / anneal_steps)) == 1:
+                break
+            best.ascent.anneal(1 - done)
             _step(task, best, step)
         assert isinstance(best.learner, CriticTrainer)
-        critic = self.restart.recipe.fit(
+        count = min(task.budget(count), 40_000, count // 3)
+        critic = self._final_critic(task, best.design, count, best.learner.critic)
+        return Found(best.design, "sagabed", critic)
+
+    def _final_critic(
+        self, task: Task, design: Tensor, count: int, critic: Critic | None
+    ) -> Critic:
+        if critic is not None and count < FEWEST_RUNS:
+            return critic
+        return self.restart.recipe.fit(
             task.runner,
             task.model.prior,
             task.model.targets,
-            best.design,
-            count=min(task.budget(count), 40_000, count // 3),
+            design,
+            count=count,
             seed=split_seed(task.seed, "final"),
-            critic=best.learner.critic,
+            critic=critic,
         )
-        return Found(best.design, "sagabed", critic)
 
     def _race(self, task: Task, starts: list[Tensor], per_step: int, num_steps: int) -> JointAscent:
-        loops = []
+        loops, allowance = [], Allowance()
         for index, start in enumerate(starts):
             seed = split_seed(task.seed, "restart", index)
             loops.append(
                 self.restart.begin(task.model, task.runner, task.space, start, per_step, seed)
             )
             for _ in range(num_steps):
+                if allowance.is_spent():
+                    break
                 loops[-1].step()
             best = max(loops, key=lambda loop: loop.estimate().value)
-            task.report(best.design, best.estimate())
+            _report(task, best)
+            if allowance.is_spent():
+                break
         return best
 
 
 def _step(task: Task, loop: JointAscent, step: int) -> None:
     loop.step()
     if step % 10 == 9:
-        task.report(loop.design, loop.estimate())
+        _report(task, loop)
+
+
+def _report(task: Task, loop: JointAscent) -> None:
+    assert isinstance(loop.learner, CriticTrainer)
+    task.report(loop.design, loop.estimate(), loop.learner.critic)

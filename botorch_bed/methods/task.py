@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
-from tqdm.auto import tqdm
 
+from botorch_bed.clock import check_time
 from botorch_bed.critics import Critic
 from botorch_bed.errors import BudgetError
 from botorch_bed.estimate import Estimate
 from botorch_bed.model import SimulatorModel
+from botorch_bed.progress import Progress
 from botorch_bed.simulators import Runner
 from botorch_bed.space import DesignSpace
 
@@ -34,13 +35,12 @@ class Found(NamedTuple):
     critic: Critic | None = None
 
 
-class OutOfTime(Exception):
-    """Ends a search at `max_seconds`."""
-
-
 @dataclass
 class Task:
-    """One search for a design. `reserve` simulations are kept back for the final estimate."""
+    """One search for a design. `reserve` simulations are kept back for the final estimate.
+
+    A method that could go on for ever winds up by `max_seconds`.
+    """
 
     model: SimulatorModel
     space: DesignSpace
@@ -49,9 +49,10 @@ class Task:
     seed: int
     reserve: int = 0
     max_seconds: float | None = None
-    bar: tqdm | None = None
-    history: list[Checkpoint] = field(default_factory=list)
+    progress: Progress | None = None
     began: float = field(default_factory=time.perf_counter)
+    history: list[Checkpoint] = field(default_factory=list)
+    critic: Critic | None = None
 
     def budget(self, default: int) -> int:
         """How many more simulations the method may run; `default` if the user set no limit."""
@@ -63,16 +64,20 @@ class Task:
             )
         return count
 
-    def report(self, design: Tensor, estimate: Estimate) -> None:
-        """Record the best design so far, which an interrupted run returns."""
+    def planned(self, default: int) -> int:
+        """The budget, or fewer if a slow simulator would not finish them in time."""
+        return self.runner.in_time(self.budget(default), _FEWEST_SIMULATIONS)
+
+    def report(self, design: Tensor, estimate: Estimate, critic: Critic | None = None) -> None:
+        """Record the best design so far, which a run that is stopped returns, and its critic."""
+        self.critic = critic
         seconds = time.perf_counter() - self.began
         self.history.append(
             Checkpoint(self.runner.num_simulations, seconds, estimate, design.detach())
         )
-        if self.bar is not None:
-            self.bar.set_postfix_str(f"about {estimate.value:.2f} nats")
-        if self.max_seconds is not None and seconds > self.max_seconds:
-            raise OutOfTime
+        if self.progress is not None:
+            self.progress.remark(f"about {estimate.value:.2f} nats")
+        check_time()
 
 
 @runtime_checkable

@@ -15,6 +15,7 @@ from botorch_bed.gradients import GuidedES, ProbingAscent
 from botorch_bed.seeding import split_seed
 from botorch_bed.space import DesignSpace, LinearConstraint
 from botorch_bed.space.parsing import by_column, parse_names, place_of
+from botorch_bed.threads import one_thread
 
 Constraints = list[tuple[Tensor, Tensor, float]] | None
 _NUM_STEPS = 200
@@ -24,6 +25,7 @@ _PHASES = ((0.7, 1.0), (0.3, 0.06))
 _SHRINKAGES = tuple(0.2**power for power in range(5))
 
 
+@one_thread()
 def gen_candidates_guided_es(
     initial_conditions: Tensor,
     acquisition_function: AcquisitionFunction,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_bed.clock import Allowance, check_time
 from botorch_bed.gradients import UnitAscent
 from botorch_bed.optim.separation import Separation, Table
 from botorch_bed.seeding import generator, split_seed
@@ -50,10 +51,14 @@ def exchange(
     usable = torch.zeros(len(rows), dtype=torch.bool).index_fill(0, index[len(own) :], True)
     chosen = index[: len(own)].view(len(starts), -1)
     usable[chosen[:, len(space.fixed) :]] = True
-    values = [
-        _sweep(criterion, space, table, rows, usable, chosen[i], start.copies, split_seed(seed, i))
-        for i, start in enumerate(starts)
-    ]
+    values, allowance = [], Allowance()
+    for index, start in enumerate(starts):
+        own_seed = split_seed(seed, index)
+        values.append(
+            _sweep(criterion, space, table, rows, usable, chosen[index], start.copies, own_seed)
+        )
+        if allowance.is_spent():
+            break
     best = values.index(max(values))
     return Blocks(rows[chosen[best]], starts[best].copies)
 
@@ -74,14 +79,17 @@ def _sweep(
         return torch.zeros(len(rows), dtype=torch.long).index_add(0, choice, copies)
 
     def value_of(choice: Tensor) -> float:
+        check_time()
         return criterion.value(criterion.totals(table, counts_of(choice))).item()
 
     value, num_fixed, rng = value_of(chosen), len(space.fixed), generator(seed)
     constrained = space.couples_rows or not space.allows_repeats
-    num_free = len(chosen) - num_fixed
+    num_free, allowance = len(chosen) - num_fixed, Allowance()
     for _ in range(1 if num_free == 1 else max(2, min(_MOST_SWEEPS, 100 // num_free))):
         before, settled = value, set()
         for block in (torch.randperm(num_free, generator=rng) + num_fixed).tolist():
+            if allowance.is_spent():
+                return value
             if (row := int(chosen[block])) in settled:
                 continue
             counts = counts_of(chosen)
@@ -124,9 +132,11 @@ def polish(
             torch.cat([which[:num_fixed], index + num_fixed]),
         )
         counts = torch.zeros(len(rows), dtype=torch.long).index_add(0, which, start.copies)
-    ascent = UnitAscent(space, rows, rate)
+    ascent, allowance = UnitAscent(space, rows, rate), Allowance()
     for step in range(num_steps):
-        ascent.rate = rate * (1 - step / num_steps)
+        if (done := allowance.progress(step / num_steps)) == 1:
+            break
+        ascent.rate = rate * (1 - done)
         ascent.step(
             gradient_of(criterion_at(step), space, ascent.design, counts) * space.continuous
         )

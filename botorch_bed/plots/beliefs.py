@@ -24,7 +24,7 @@ def plot_posterior(posterior: Posterior, truth: ArrayLike | None = None) -> Plot
     """Each parameter and derived target over its prior, and each pair if there are few."""
     targets = posterior.targets if posterior.targets and posterior.targets.functions else None
     names = [literal(name) for name in (*posterior.names, *(targets.names if targets else ()))]
-    after = _with_targets(posterior.sample(_NUM_DRAWS, 0), targets)
+    after = posterior.marginal_draws(_NUM_DRAWS, 0).numpy()
     before = _with_targets(posterior.base.sample(_NUM_PRIOR_DRAWS, 0), targets)
     true = None if truth is None else _with_targets(_as_theta(truth, posterior)[None], targets)[0]
     if paired := 1 < len(names) <= _MOST_PAIRED:

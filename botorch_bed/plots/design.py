@@ -106,7 +106,7 @@ def _simulate(
             runner.num_simulations += math.ceil(count * max(1, len(rows) / len(design)))
     count = min(_NUM_CURVES, runner.affordable(_NUM_CURVES))
     if count < 1:
-        return None, np.full((1, len(design), result.model.num_outputs), np.nan)
+        return None, np.full((1, len(design), runner.simulator.num_outcomes or 1), np.nan)
     return None, runner.run(theta[:count], design, seed).numpy()
 
 

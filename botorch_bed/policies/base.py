@@ -12,6 +12,7 @@ from botorch_bed.limits import check_count
 from botorch_bed.policies.placement import check_sequential, place, rowwise
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.space import DesignSpace, as_space
+from botorch_bed.threads import one_thread
 
 MAX_HORIZON = 200
 # Takes n histories, as `n x t x d` designs and `n x t x m` outcomes, to the next `n x d` rows.
@@ -33,6 +34,7 @@ class Policy(ABC):
     def start(self, count: int, seed: int) -> Chooser:
         """A chooser for `count` experiments. Each call's histories must extend the last call's."""
 
+    @one_thread()
     def next_design(self, design: ArrayLike = None, y: ArrayLike = None) -> Tensor:
         """The next `1 x d` row, after the `k x d` rows done so far gave `k x m` outcomes.
 

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from tqdm.auto import trange
 
 from botorch_bed.errors import BudgetError, InputError, SimulatorError
 from botorch_bed.estimate import Estimate
 from botorch_bed.limits import check_count
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import Policy
-from botorch_bed.policies.histories import Histories, StepRunner, run_policy
+from botorch_bed.policies.histories import Histories, StepRunner, check_one_row, run_policy
 from botorch_bed.policies.scorers import CriticScorer, LikelihoodScorer, Scorer
+from botorch_bed.progress import Progress
 from botorch_bed.seeding import resolve_seed, split_seed
+from botorch_bed.threads import one_thread
 
 _EXPERIMENTS_AT_ONCE = 256
 _CONTRASTS_AT_ONCE = 50_000
@@ -36,6 +37,7 @@ class PolicyValue:
         return "\n".join(str(bound) for bound in (self.lower, self.upper) if bound is not None)
 
 
+@one_thread()
 def evaluate_policy(
     model: SimulatorModel,
     policy: Policy,
@@ -60,14 +62,15 @@ def evaluate_policy(
     seed, runner = resolve_seed(seed), StepRunner(model, max_simulations)
     num_contrastive = check_count("num_contrastive", num_contrastive)
     exact = model.likelihood is not None and model.targets is None
+    check_one_row(model, policy.space, runner, seed)
     num_judged, num_fitted = _share_budget(runner, policy.horizon, num_experiments, exact)
     scorer: Scorer = LikelihoodScorer(model)
     if not exact:
         fitted = _run(model, policy, runner, num_fitted, split_seed(seed, "fit"))
         scorer = CriticScorer(model, policy.space, fitted, seed)
     parts = []
-    hidden = None if progress is None else not progress
-    for first in trange(0, num_judged, _EXPERIMENTS_AT_ONCE, desc="evaluating", disable=hidden):
+    firsts = range(0, num_judged, _EXPERIMENTS_AT_ONCE)
+    for first in Progress("Evaluating", "batches", progress, len(firsts)).over(firsts):
         count, own_seed = min(_EXPERIMENTS_AT_ONCE, num_judged - first), split_seed(seed, first)
         histories = _run(model, policy, runner, count, own_seed)
         parts.append(_log_ratios(model, scorer, histories, num_contrastive, own_seed))

@@ -6,10 +6,10 @@ from torch import Tensor
 from botorch_bed.arrays import ArrayLike
 from botorch_bed.errors import InputError
 from botorch_bed.limits import check_count
-from botorch_bed.mi_bounds import InfoNCE, split_scores
+from botorch_bed.mi_bounds import InfoNCE, log_mean_exp, split_scores
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import Chooser, Policy
-from botorch_bed.policies.histories import StepRunner
+from botorch_bed.policies.histories import StepRunner, check_one_row
 from botorch_bed.policies.particles import Particles
 from botorch_bed.policies.placement import is_smooth, place, rowwise
 from botorch_bed.seeding import generator, resolve_seed, split_seed
@@ -17,6 +17,7 @@ from botorch_bed.space import DesignSpace
 
 _NUM_RANDOM_ROWS = 32
 _NUM_REFINEMENTS = 48
+_TIE_BREAK = 0.01
 # A refinement moves the best row by 10 ** -this of each range, with the power drawn uniformly.
 _STEP_POWERS = (0.7, 2.7)
 
@@ -25,7 +26,8 @@ class GreedyPolicy(Policy):
     """Searches for each row by PCE on `num_samples` of `num_particles` posterior particles.
 
     It needs a likelihood, and simulates as it decides; `max_simulations` limits that over all
-    its decisions. A row's score cannot exceed log(`num_samples`).
+    its decisions. PCE stops at log(`num_samples`), and rows that reach that are ranked by how
+    far apart they put the samples' outcomes.
     """
 
     accepts_failures = False
@@ -53,6 +55,7 @@ class GreedyPolicy(Policy):
             raise InputError(f"Expected num_samples from 2 to num_particles, not {num_samples}.")
         self.model, self.runner = model, StepRunner(model, max_simulations)
         self._rowwise = rowwise(self.space)
+        check_one_row(model, self.space, self.runner, self.seed)
 
     @property
     def num_outcomes(self) -> int | None:  # type: ignore[override]
@@ -105,4 +108,9 @@ class GreedyPolicy(Policy):
             pairs = zip(theta, rows[:, None].expand(-1, size, -1), strict=True)
             y = torch.stack([self.runner.measure(*pair, seed) for pair in pairs])[:, :, None]
         scores = (likelihood(theta[i, None], y[i], rows[i, None]) for i in range(count))
-        return torch.stack([InfoNCE().value(*split_scores(matrix)) for matrix in scores])
+        return torch.stack([_score(*split_scores(matrix)) for matrix in scores])
+
+
+def _score(joint: Tensor, others: Tensor) -> Tensor:
+    margin = (joint - log_mean_exp(others.clamp_min(-1e300))).clamp_min(0.0)
+    return InfoNCE().value(joint, others) + _TIE_BREAK * margin.log1p().mean()

@@ -1,5 +1,6 @@
 """Whole experiments: running them one measurement at a time, and their likelihood."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -7,8 +8,10 @@ from torch import Tensor
 
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import Policy
+from botorch_bed.policies.placement import rowwise
 from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.simulators import Job, Runner
+from botorch_bed.space import DesignSpace
 
 
 class Histories(NamedTuple):
@@ -34,9 +37,20 @@ class StepRunner(Runner):
         self.num_simulations += count
         return self.simulator.stack(blocks, 1)[:, 0]
 
+    def run_all(self, jobs: Sequence[Job]) -> list[Tensor]:
+        """As in `measure`, a simulator that takes a design for each theta is given one."""
+        if self.simulator.batched_design:
+            jobs = [job._replace(design=job.design.expand(len(job.theta), -1, -1)) for job in jobs]
+        return super().run_all(jobs)
+
     def worst_cost(self, count: int) -> int:
         """What `count` simulations may cost: a batch that raises is run again, theta by theta."""
         return count * (2 if self.simulator.on_failure == "missing" else 1)
+
+
+def check_one_row(model: SimulatorModel, space: DesignSpace, runner: Runner, seed: int) -> None:
+    """The checks on the simulator and its likelihood, for runs of one row."""
+    model.check(runner, rowwise(space).sample(1, seed), split_seed(seed, "checks"))
 
 
 def run_policy(policy: Policy, runner: StepRunner, theta: Tensor, seed: int) -> Histories:

@@ -10,7 +10,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from botorch_bed.errors import InputError
-from botorch_bed.files import read_bytes, write_atomically
+from botorch_bed.files import read_bytes, read_with_part, saving_in, write_together
 from botorch_bed.policies.base import Chooser, Policy
 from botorch_bed.policies.networks import DesignNetwork
 from botorch_bed.policies.placement import decode, place
@@ -84,13 +84,13 @@ class TrainedPolicy(Policy):
         checksum = _checksum(content, weights)
         description = {"version": FORMAT_VERSION, "checksum": checksum, "policy": content}
         # Weights are named by their checksum, so replacing the description is the one commit.
-        path = _weights_path(folder, checksum)
+        files = {
+            _weights_path(folder, checksum): weights,
+            folder / DESCRIPTION: json.dumps(description, indent=1).encode(),
+        }
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, weights)
-            write_atomically(folder / DESCRIPTION, json.dumps(description, indent=1).encode())
-            for old in set(folder.glob(f"policy-{'[0-9a-f]' * 16}.safetensors")) - {path}:
-                old.unlink()
+            with saving_in(folder):
+                write_together(files, list(folder.glob(f"policy-{'[0-9a-f]' * 16}.safetensors")))
         except OSError as error:
             raise InputError(f"Cannot save in {folder} ({error}). Choose another.") from error
 
@@ -101,9 +101,11 @@ def load_policy(folder: str | Path) -> TrainedPolicy:
     if not path.is_file():
         raise InputError(f"There is no {path}. Pass the folder that was given to policy.save.")
     try:
-        description = json.loads(read_bytes(path))
-        if (version := description["version"]) == FORMAT_VERSION:
-            weights = read_bytes(_weights_path(path.parent, description["checksum"]))
+        if (version := json.loads(read_bytes(path))["version"]) == FORMAT_VERSION:
+            content, weights = read_with_part(
+                path, lambda content: _weights_path(path.parent, json.loads(content)["checksum"])
+            )
+            description = json.loads(content)
             if _checksum(description["policy"], weights) != description["checksum"]:
                 raise ValueError("its files do not match their checksum")
             return _rebuild(description["policy"], weights)

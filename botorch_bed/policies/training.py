@@ -3,7 +3,6 @@
 import math
 
 import torch
-from tqdm.auto import trange
 
 from botorch_bed.arrays import ArrayLike
 from botorch_bed.errors import BudgetError, InputError
@@ -11,13 +10,15 @@ from botorch_bed.limits import check_count
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import RandomPolicy
 from botorch_bed.policies.gradients import PILOT_RUNS, Gradient, Pilot, num_probe_pairs, run_pilot
-from botorch_bed.policies.histories import StepRunner
+from botorch_bed.policies.histories import StepRunner, check_one_row
 from botorch_bed.policies.networks import DesignNetwork
 from botorch_bed.policies.placement import is_smooth
 from botorch_bed.policies.trained import TrainedPolicy, Training
 from botorch_bed.policies.trainer import GROUP_SIZE, Trainer
+from botorch_bed.progress import Progress
 from botorch_bed.seeding import resolve_seed, seeded, split_seed
 from botorch_bed.space import DesignSpace, as_space
+from botorch_bed.threads import one_thread
 
 METHODS = ("auto", "dad", "idad", "black-box")
 _DEFAULT_STEPS = 2000
@@ -30,6 +31,7 @@ _PILOT_SIZES = (128, 2048)
 _TRACE_LENGTH = 100
 
 
+@one_thread()
 def train_policy(
     model: SimulatorModel,
     space: DesignSpace | ArrayLike,
@@ -50,7 +52,7 @@ def train_policy(
         adaptive: False trains a static sequence of rows, which ignores the outcomes.
         num_steps: Gradient steps: by default 2000, or as many as `max_simulations` pays for.
         max_simulations: One simulation is one theta at one row. Probes and the pilot count.
-        progress: Whether to show a bar; by default only on a terminal.
+        progress: Whether to show progress; by default only on a terminal or in a notebook.
     """
     space, seed = as_space(space), resolve_seed(seed)
     horizon = RandomPolicy(space, horizon, seed=0).horizon
@@ -58,8 +60,10 @@ def train_policy(
     num_steps = None if num_steps is None else check_count("num_steps", num_steps)
     model = model.as_black_box() if method == "black-box" else model
     runner = StepRunner(model, max_simulations)
+    pilot_size = _pilot_size(runner, horizon)
+    check_one_row(model, space, runner, seed)
     with torch.enable_grad():
-        pilot = run_pilot(model, space, runner, _pilot_size(runner, horizon), seed)
+        pilot = run_pilot(model, space, runner, pilot_size, seed)
         method, gradient = _choose(model, space, pilot, method)
         with seeded(split_seed(seed, "network")):
             network = DesignNetwork(space.num_features, pilot.warp, horizon, adaptive)
@@ -67,7 +71,9 @@ def train_policy(
         trainer = Trainer(model, space, network, runner, gradient, method == "dad", critic_seed)
         cost = horizon * (1 + 2 * num_probe_pairs(space) * (gradient == "probes"))
         num_steps, batch_size = _schedule(runner, space, runner.worst_cost(cost), num_steps)
-        steps = trange(num_steps, desc=method, disable=None if progress is None else not progress)
+        steps = Progress(f"Training ({method})", "steps", progress, num_steps).over(
+            range(num_steps)
+        )
         gains = [trainer.step(batch_size, i / num_steps, split_seed(seed, i)) for i in steps]
     trace = [part.mean().item() for part in torch.tensor(gains).chunk(_TRACE_LENGTH)]
     training = Training(method, gradient, runner.num_simulations, seed, trace)

@@ -20,7 +20,6 @@ from torch.distributions import (
 )
 from torch.distributions.transforms import _InverseTransform
 
-from botorch_bed.precision import default_dtype
 from botorch_bed.priors.base import check_size
 from botorch_bed.priors.block import Block
 from botorch_bed.priors.densities import (
@@ -74,8 +73,7 @@ class TorchBlock(Block):
             return None
         core = unwrapped(getattr(inner, "component_distribution", inner))
         if not core.support.is_discrete:
-            with default_dtype(torch.float64):
-                transform, shape = biject_to(core.support), core.batch_shape + core.event_shape
+            transform, shape = biject_to(core.support), core.batch_shape + core.event_shape
             if transform.inverse_shape(shape) != shape:
                 return [Surface(transform, self.shape)]
             return [Line(math.tau if isinstance(core, ANGLES) else 0.0)] * self.shape.numel()
@@ -94,8 +92,7 @@ class TorchBlock(Block):
 
     def density(self, theta: Tensor) -> Tensor:
         values = theta.to(self.device).reshape(len(theta), *self.shape)
-        with default_dtype(torch.float64):
-            supported = is_supported(self.distribution, values, as_drawn=True)
+        supported = is_supported(self.distribution, values, as_drawn=True)
         inside = supported.reshape(len(theta), -1).all(1)
         safe = torch.where(inside.reshape(-1, *[1] * len(self.shape)), values, self.example)
         terms = self._terms(self.distribution, safe)
@@ -135,8 +132,7 @@ class TorchBlock(Block):
         return with_every_state(values, states, partial(self._terms, inner), share)
 
     def _terms(self, distribution: Any, values: Tensor) -> Tensor:
-        with default_dtype(torch.float64):
-            return log_density(distribution, values.to(self.device), as_drawn=True).cpu()
+        return log_density(distribution, values.to(self.device), as_drawn=True).cpu()
 
 
 def _hides_atoms(distribution: Any) -> bool:

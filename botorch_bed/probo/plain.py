@@ -15,6 +15,7 @@ from botorch_bed.limits import check_count
 from botorch_bed.probo.loop import Acquisition, Measure, Trace, as_box, check_acquisition, run_loop
 from botorch_bed.seeding import generator, resolve_seed, seeded, split_seed
 from botorch_bed.space import DesignSpace
+from botorch_bed.threads import one_thread
 
 _NUM_NEIGHBOURS = 16
 
@@ -48,6 +49,7 @@ def maximize_plain(
     check_count("num_samples", num_samples)
     check_count("num_candidates", num_candidates)
 
+    @one_thread()
     def propose(trace: Trace, own: int) -> Tensor:
         belief = _call(inf, trace.design.numpy().copy(), trace.y.numpy().copy(), seed=own)
         score = _scorer(

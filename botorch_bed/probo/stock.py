@@ -24,6 +24,7 @@ from botorch_bed.probo.loop import Acquisition, Measure, Trace, as_box, check_ac
 from botorch_bed.seeding import seeded, split_seed
 from botorch_bed.slopes import jumps_within, misleading_columns, responds_to_design
 from botorch_bed.space import DesignSpace
+from botorch_bed.threads import one_thread
 
 Optimizer = Literal["auto", "l-bfgs-b", "guided-es"]
 _NUM_RESTARTS = 2
@@ -62,6 +63,7 @@ def maximize_with_botorch(
     smooth = _uses_gradients(model, space, "guided-es" if acquisition == "thompson" else optimizer)
     num_known = 0
 
+    @one_thread()
     def propose(trace: Trace, own: int) -> Tensor:
         nonlocal model, num_known
         # One at a time, since each measurement was a run of its own.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from botorch_bed.arrays import ArrayLike, as_design
 from botorch_bed.errors import InputError
-from botorch_bed.files import write_atomically
+from botorch_bed.files import write_together
 from botorch_bed.limits import MAX_FILE_BYTES
 from botorch_bed.sheets.names import column_names, escape
 from botorch_bed.space import DesignSpace, as_space
@@ -27,7 +27,21 @@ def write_design(
 
     A hidden receipt beside it holds its checksum, by which `check_replaceable` knows it later.
     """
-    path, space = Path(path), as_space(space)
+    path = Path(path)
+    files = sheet_files(path, design, as_space(space), outcome_names)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_together(files)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error}. Close it if it is open, or choose another folder."
+        ) from error
+
+
+def sheet_files(
+    path: Path, design: ArrayLike, space: DesignSpace, outcome_names: str | Iterable[str]
+) -> dict[Path, bytes]:
+    """The receipt and the sheet, if the file that is there may be replaced."""
     names = column_names(space.names, outcome_names)
     blanks = [""] * (len(names) - space.dim)
     rows = [names, *(row + blanks for row in space.labels(as_design(design, space.dim)))]
@@ -38,16 +52,9 @@ def write_design(
     # Excel reads anything beyond ASCII rightly only after a byte-order mark.
     content = text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
     check_replaceable(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # The receipt goes first and lists both files, so a crash in between leaves a known one.
-        known = [content, path.read_bytes()] if path.exists() else [content]
-        write_atomically(_receipt(path), "\n".join([RECEIPT_VERSION, *map(_sum, known)]).encode())
-        write_atomically(path, content)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error}. Close it if it is open, or choose another folder."
-        ) from error
+    # The receipt goes first and lists both files, so a kill in between leaves a known one.
+    known = [content, path.read_bytes()] if path.exists() else [content]
+    return {_receipt(path): "\n".join([RECEIPT_VERSION, *map(_sum, known)]).encode(), path: content}
 
 
 def check_replaceable(path: str | os.PathLike[str]) -> None:

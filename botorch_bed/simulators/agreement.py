@@ -35,11 +35,15 @@ def check_likelihood(
     seed: int,
     *,
     independent: bool,
+    share: float = 1 / 16,
 ) -> None:
-    """Raise a `SimulatorError` if there is a likelihood and it disagrees with the simulator."""
+    """Raise a `SimulatorError` if there is a likelihood and it disagrees with the simulator.
+
+    Each of three to five rounds takes at most `share` of the budget.
+    """
     if likelihood is None:
         return
-    most = max(8, min(runner.affordable(10**6) // 16, 2_000_000 // len(design)))
+    most = max(8, min(int(share * runner.affordable(10**6)), 2_000_000 // len(design)))
     winnings, reach = torch.zeros(1, dtype=torch.float64), 0.3
     for index, size in enumerate(_ROUND_SIZES):
         own_seed = split_seed(seed, "agreement", index)

@@ -1,8 +1,10 @@
 """One calling convention for every simulator, with its output checked."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import product
 from typing import Any, Literal
 from warnings import catch_warnings
@@ -11,13 +13,17 @@ import torch
 from torch import Tensor
 
 from botorch_bed.arrays import as_float64
+from botorch_bed.clock import OutOfTime, check_time
 from botorch_bed.errors import BedError, InputError, SimulatorError
 from botorch_bed.limits import MAX_OUTCOMES, check_count
 from botorch_bed.seeding import reseed_globals, seeded, split_seed
+from botorch_bed.threads import users_threads
 
 OnFailure = Literal["raise", "missing"]
 
 _MOST_GUESSED_VARIABLES = 32
+# A simulator whose every call takes longer than this has work enough for the user's threads.
+_HEAVY_SECONDS = 0.1
 _FAILURE_FIX = (
     "Mend the simulator, or narrow the prior or the bounds. If the real experiment fails there "
     'too, pass on_failure="missing" to treat a failure as an outcome.'
@@ -46,10 +52,22 @@ class Simulator(ABC):
         self.batched_design, self.on_failure = batched_design, on_failure
         self.num_outcomes: int | None = None  # known from the first output
         self._guessed_outcomes: int | None = None
+        self._quickest: dict[int, float] = {}  # seconds for a call, by its number of thetas
 
     @abstractmethod
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Any:
         """The user's raw output for `n x p` theta, or for one theta of shape `p`."""
+
+    def sources(self) -> dict[str, Any]:
+        """The user's objects that decide its outcomes, by name."""
+        return {"simulator": self.function}
+
+    def seconds_for(self, count: int) -> float:
+        """How long a call with `count` thetas may keep us waiting, judged by the calls so far."""
+        if not self.vectorized:
+            return 0.0
+        guesses = (seconds * max(1, count / size) for size, seconds in self._quickest.items())
+        return min(guesses, default=0.0)
 
     def blanks(self, design: Tensor) -> Tensor | None:
         """`q x m` flags for outcomes of this design that are always 0 and mean nothing, if any."""
@@ -66,6 +84,17 @@ class Simulator(ABC):
 
     def attempt(self, theta: Tensor, design: Tensor, seed: int) -> tuple[list[Tensor | None], int]:
         """Blocks of outcomes, with `None` for a theta that raised, and the simulations it took."""
+        began, is_heavy = (
+            time.perf_counter(),
+            min(self._quickest.values(), default=0) > _HEAVY_SECONDS,
+        )
+        with users_threads() if is_heavy else nullcontext():
+            attempt = self._attempt(theta, design, seed)
+        seconds = min(time.perf_counter() - began, self._quickest.get(len(theta), math.inf))
+        self._quickest = self._quickest | {len(theta): seconds}
+        return attempt
+
+    def _attempt(self, theta: Tensor, design: Tensor, seed: int) -> tuple[list[Tensor | None], int]:
         gradients = self.differentiable and torch.is_grad_enabled()
         with seeded(seed), torch.set_grad_enabled(gradients):
             if not self.vectorized or (design.ndim == 3 and not self.batched_design):
@@ -120,7 +149,11 @@ class Simulator(ABC):
             own_seed = split_seed(seed, index)
             reseed_globals(own_seed)
             try:
+                check_time()
                 output = self.evaluate(row if self.vectorized else row[0], rows, own_seed)
+            except OutOfTime as error:
+                error.num_simulations = index
+                raise
             except BedError:
                 raise
             except Exception as error:

@@ -5,13 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import SimulatorError
+from botorch_bed.errors import BudgetError, SimulatorError
 from botorch_bed.priors import Prior
 from botorch_bed.seeding import generator, split_seed
 from botorch_bed.simulators.checks import centred_ranks
 from botorch_bed.simulators.runner import Job, Runner
 
 _SUSPECT, _PROVEN = 3.0, 4.5
+# Two scores that sum to this are as unlikely as one that is proof by itself.
+_PROVEN_TOGETHER = 7.8
+_FEWEST_RUNS, _FEWEST_TO_PROVE, _FAILURE_RUNS = 100, 48, 144
 _MOST_PAIRED = 96
 _MOST_PROMISED_ROWS = 48
 
@@ -36,8 +39,18 @@ def find_coupling(
     if not (suspects := [name for name, value in first.items() if value > _SUSPECT]):
         return None
     count = min(3 * count, runner.affordable(6 * count) // 2)
+    if count < _FEWEST_TO_PROVE:
+        raise BudgetError(
+            "Pilot simulations suggest that the measurements affect each other, and "
+            f"max_simulations={runner.max_simulations} leaves too few to make sure. Raise it."
+        )
     second = _statistics(runner, prior, design, spare_rows, count, split_seed(seed, "prove"))
-    proven = {cause for cause, kind in suspects if second[cause, kind] > _PROVEN}
+    proven = {
+        name[0]
+        for name in suspects
+        if second[name] > _PROVEN
+        or (second[name] > _SUSPECT and first[name] + second[name] > _PROVEN_TOGETHER)
+    }
     return OTHER_ROWS if OTHER_ROWS in proven else SHARED_NOISE if proven else None
 
 
@@ -49,13 +62,14 @@ def rows_are_independent(
         design, spare_rows = design[:_MOST_PROMISED_ROWS], spare_rows[:_MOST_PROMISED_ROWS]
     most = 500 if promised else 4000
     count = max(
-        100,
+        _FEWEST_RUNS,
         min(
             most,
             runner.affordable(100 * most) // (30 if promised else 20),
             2_000_000 // len(design),
         ),
     )
+    count = runner.in_time(count, _FEWEST_RUNS)
     coupling = find_coupling(runner, prior, design, spare_rows, count, split_seed(seed, "coupling"))
     if coupling is not None and promised:
         raise SimulatorError(
@@ -65,11 +79,14 @@ def rows_are_independent(
     return coupling is None
 
 
+def cost_of_test(runner: Runner) -> int:
+    """The simulations to keep for the smallest test, and for making sure of what it suspects."""
+    return 2 * _FEWEST_RUNS + _FAILURE_RUNS * (runner.simulator.on_failure == "missing")
+
+
 def _fail_together(runner: Runner, prior: Prior, design: Tensor, seed: int) -> bool:
     """Whether a row that fails along with all the others succeeds without them."""
     seed, size = split_seed(seed, "failures"), 12
-    if runner.affordable(1000) < 300:
-        return False
     theta = prior.sample(48, seed)
     doomed = theta[runner.run(theta, design, seed).isnan().flatten(1).all(1)]
     ends = design[torch.cat([design.argmin(0), design.argmax(0)]).unique()[:3]]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from botorch_bed.clock import check_time
 from botorch_bed.errors import InputError, SimulatorError
 from botorch_bed.seeding import seeded
 from botorch_bed.simulators.function import call_on_copies
@@ -39,8 +40,11 @@ class Likelihood(ABC):
         theta is `n x k x p`, or `1 x k x p` to score every outcome against the same k.
         """
         parts = theta.split(self.thetas_at_once(theta, y, design), 1)
+        blocks = []
         with seeded(0):
-            blocks = [self.evaluate(part, y, design) for part in parts]
+            for part in parts:
+                check_time()
+                blocks.append(self.evaluate(part, y, design))
         values = blocks[0] if len(blocks) == 1 else torch.cat(blocks, 1)
         if not values.max() < torch.inf:
             row, column = (values < torch.inf).logical_not().nonzero()[0].tolist()
@@ -102,6 +106,7 @@ class FunctionLikelihood(Likelihood):
         return values.reshape(n, k, -1).sum(2)
 
     def _call(self, y: Tensor, theta: Tensor, design: Tensor) -> Tensor:
+        check_time()
         given = {"y": y, "theta": theta, "design": design}
         arguments = [given[name] for name in self.order]
         try:

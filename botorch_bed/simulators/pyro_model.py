@@ -1,6 +1,7 @@
 """The simulator of a Pyro model."""
 
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,6 +50,9 @@ class PyroSimulator(Simulator):
         y, counts = self._read(sites, count, design.shape[-2])
         y = y if counts is None else torch.where(counts, y, 0.0)
         return y if theta.ndim == 2 else y[0]
+
+    def sources(self) -> dict[str, Any]:
+        return super().sources() | {"pyro.param": self.program.constants.current()}
 
     def count_outcomes(self, theta: Tensor) -> int:
         return self.num_outcomes or self.width

@@ -43,8 +43,11 @@ class Constants:
             self.values[name] = (initial() if callable(initial) else initial).detach()
         return self.values[name]
 
+    def current(self) -> dict[str, Tensor]:
+        return {name: self.get(name) for name in self.values}
+
     def __getstate__(self) -> dict[str, Any]:
-        return {"values": {name: self.get(name) for name in self.values}}
+        return {"values": self.current()}
 
 
 class _Recorder(Messenger):

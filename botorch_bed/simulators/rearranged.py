@@ -1,6 +1,7 @@
 """Simulators made from another, by rearranging its rows or choosing among its outcomes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,6 +51,9 @@ class SomeOutcomes(Simulator):
         # A run that failed whole may not have shown how many outcomes it has.
         y = y.expand(-1, -1, max(y.shape[2], max(self.indices) + 1))[..., self.indices]
         return y if theta.ndim == 2 else y[0]
+
+    def sources(self) -> dict[str, Any]:
+        return self.inner.sources() | {"outcomes": self.indices}
 
     def blanks(self, design: Tensor) -> Tensor | None:
         blanks = self.inner.blanks(design)

@@ -1,6 +1,7 @@
 """Several simulators as one, whose first parameter says which of them runs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,9 @@ class RivalModels(Simulator):
             on_failure="missing" if can_fail else "raise",
         )
         self.simulators, self.sizes = simulators, list(sizes)
+
+    def sources(self) -> dict[str, Any]:
+        return {"rivals": [simulator.sources() for simulator in self.simulators]}
 
     def blanks(self, design: Tensor) -> Tensor | None:
         first, *others = (simulator.blanks(design) for simulator in self.simulators)
