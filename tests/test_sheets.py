@@ -5,22 +5,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sheet_files import TIME, read
 
 from botorch_bed.errors import InputError
 from botorch_bed.sheets import check_replaceable, read_observations, table, write_design
 from botorch_bed.space import DesignSpace
-
-TIME = DesignSpace({"t": (0, 24)})
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, space=TIME, outcomes=("y",), **options):
-        path = tmp_path / "lab.csv"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_observations(path, space, outcomes, **options)
-
-    return read
 
 
 def fill_in(path):
@@ -47,7 +36,7 @@ def fill_in(path):
         "T,t,y\n37,0.5,3.25\n37,2,-1.234\n",
     ],
 )
-def test_forms_of_one_file(read, content):
+def test_forms_of_one_file(content):
     found = read(content)
     assert (found.design.tolist(), found.y.tolist()) == ([[0.5], [2]], [[3.25], [-1.234]])
     assert found.num_not_taken == 0
@@ -65,7 +54,7 @@ def test_forms_of_one_file(read, content):
         ('Title\nt,y,note\n1,2,"a\nb"\n\n2,<0.05,\n', "line 6.*'<0.05'"),
         ('t,y,note\n1,2,"\n3,4,"\n', "line 2.*quotation"),
         ('t,y\n1,2\n3,"4\n', "line 3.*quotation"),
-        ("t,y\n1,NaN\n", "not a finite number"),
+        ("t,y\n1,-\n2,-inf\n", "not a finite number"),
         ("t,y\n1,1e999\n", "not a finite number"),
         ("t,y\n1,10\u00b2\n", "not a finite number"),
         ("t,y\n1,failed\n", "not allowed"),
@@ -75,21 +64,19 @@ def test_forms_of_one_file(read, content):
         ("t,y,y\n1,2,3\n", "both named 'y'"),
         ("t,y\n1,\n", "no measurements"),
         ("", "empty"),
-        ("t,y\n1,2,µ\n".encode("cp1252"), "not UTF-8"),
-        ("t,y\n1,2\n".encode("utf-16-le"), "not UTF-8"),
         pytest.param("t,y\n" + "1,2\n" * 20_001, "limit.*20,000", id="many rows"),
     ],
 )
-def test_refusals_name_the_cause(read, content, message):
+def test_refusals_name_the_cause(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
 
 
-def test_thousands_are_read_where_the_column_proves_them(read):
+def test_thousands_are_read_where_the_column_proves_them():
     assert read("t;y\n1;1.234,5\n2;2.500\n3;1 000\n").y.flatten().tolist() == [1234.5, 2500, 1000]
 
 
-def test_missing_and_oversized_files(read, tmp_path, monkeypatch):
+def test_missing_and_oversized_files(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="Cannot read"):
         read_observations(tmp_path / "absent.csv", TIME, ["y"])
     monkeypatch.setattr(table, "MAX_FILE_BYTES", 7)
@@ -97,7 +84,7 @@ def test_missing_and_oversized_files(read, tmp_path, monkeypatch):
         read("t,y\n1,2\n")
 
 
-def test_empty_failed_and_edited_cells(read):
+def test_empty_failed_and_edited_cells():
     found = read("t,a,b\n30,1,\n2,,\n1,Failed,4\n", outcomes=["a", "b"], allow_failures=True)
     assert found.design.tolist() == [[30], [1]]
     assert found.y.nan_to_num(-9).tolist() == [[1, -9], [-9, 4]]
@@ -105,7 +92,7 @@ def test_empty_failed_and_edited_cells(read):
     assert found.num_not_taken == 1
 
 
-def test_labels(read):
+def test_labels():
     space = DesignSpace({"drug": ["Aspirin", "0.50", "NA"]})
     assert read("drug;y\naspirin;1\n0,5;2\nNA;3\n", space).design.tolist() == [[0], [1], [2]]
     with pytest.raises(InputError, match=r"line 2.*Aspirin"):

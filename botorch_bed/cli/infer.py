@@ -31,7 +31,7 @@ _MOST_EDITS_SHOWN = 10
 
 def infer(
     folder: Annotated[Path, typer.Argument(help="The folder that `design` wrote.")],
-    observations: Annotated[Path, typer.Argument(help="The filled-in CSV file.")],
+    observations: Annotated[Path, typer.Argument(help="The filled-in text file or workbook.")],
     source: Annotated[
         str | None,
         typer.Option("--model", metavar="FILE.py:NAME", help="The model, unless it is built in."),
@@ -43,6 +43,13 @@ def infer(
     max_simulations: options.MaxSimulations = None,
     seed: options.Seed = 0,
     n_jobs: options.NumJobs = 1,
+    columns: options.Columns = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    percent: options.Percent = None,
+    row_names: options.RowNames = None,
+    sheet: options.Sheet = None,
+    summary_rows: options.SummaryRows = None,
 ) -> None:
     """Print and plot the posterior, given the measured outcomes.
 
@@ -50,11 +57,13 @@ def infer(
     """
     if draws is not None and (draws.exists() or not draws.parent.is_dir()):
         raise InputError(f"Expected --draws to be a new file in an existing folder, not {draws}.")
+    how = options.file_options(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
     result, saved_names = _load(folder, source)
     names = options.split_commas(outcomes) or saved_names
     model, space, plan = result.model, result.space, result.design.to(torch.float64)
     can_fail = model.simulator.on_failure == "missing"
-    found = read_observations(observations, space, names, allow_failures=can_fail)
+    found = read_observations(observations, space, names, allow_failures=can_fail, **how)
+    typer.echo(found.reading)
     # An emulator is only ever fitted to rows that have passed a test of independence.
     independent = model.independent or isinstance(result.critic, Emulator)
     run = match_to_plan(plan, found, space.bounds[1] - space.bounds[0], independent=independent)
@@ -88,7 +97,7 @@ def _load(folder: Path, source: str | None) -> tuple[DesignResult, list[str]]:
 
 
 def _account(plan: Tensor, run: Run, variables: tuple[str, ...]) -> str:
-    """How the file was read, so that a slip in it can be seen."""
+    """How the rows compare with the plan, so that a slip in them can be seen."""
     taken = ~run.skipped.all(1)
     edited = (run.design[: len(plan)] != plan).any(1).nonzero().flatten().tolist()
     counts = {

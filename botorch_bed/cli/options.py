@@ -1,11 +1,13 @@
 """The arguments and options that several commands share."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from botorch_bed.errors import InputError
 from botorch_bed.methods import METHODS
 from botorch_bed.problems import PROBLEMS
 
@@ -60,6 +62,59 @@ NumJobs = Annotated[int, Option(help="Workers to simulate on; -1 for all.")]
 Cache = Annotated[
     Path | None, Option(help="A folder that keeps simulations, so that the same command resumes.")
 ]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=TITLE",
+        help="What the file calls a column, as in concentration=DV. Repeat it for each.",
+    ),
+]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="The file's decimal mark.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The file's encoding, as in cp1251.")]
+Percent = Annotated[
+    str | None, Option(metavar="fraction|number", help="Whether 25% is read as 0.25 or as 25.")
+]
+RowNames = Annotated[
+    bool | None,
+    Option(
+        "--row-names/--no-row-names",
+        help="Whether each row starts with a cell that has no title above it.",
+        show_default=False,
+    ),
+]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")]
+SummaryRows = Annotated[
+    str | None,
+    Option(metavar="LINE,...|none", help="The lines that hold summaries, such as a mean."),
+]
+
+
+def file_options(
+    columns: list[str] | None,
+    decimal: str | None,
+    encoding: str | None,
+    percent: str | None,
+    row_names: bool | None,
+    sheet: str | None,
+    summary_rows: str | None,
+) -> dict[str, Any]:
+    """The keyword arguments of `read_observations` and `read_design`."""
+    # A title may have a comma of its own, so only one before another NAME= parts two of them.
+    pairs = [pair for value in columns or [] for pair in re.split(r",(?=[^,=]+=)", value)]
+    if not all("=" in pair for pair in pairs):
+        raise InputError(f"Expected --columns like concentration=DV, but got {columns}.")
+    lines = [] if summary_rows in (None, "none") else split_commas([str(summary_rows)])
+    if not all(line.isdecimal() for line in lines):
+        raise InputError(f"Expected --summary-rows like 12,13 or none, but got {summary_rows!r}.")
+    return {
+        "columns": {name.strip(): title for name, title in (p.split("=", 1) for p in pairs)},
+        "decimal": decimal,
+        "encoding": encoding,
+        "percent": percent,
+        "row_names": row_names,
+        "sheet": sheet,
+        "summary_rows": None if summary_rows is None else list(map(int, lines)),
+    }
 
 
 def split_commas(values: list[str] | None) -> list[str]:

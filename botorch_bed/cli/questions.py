@@ -88,8 +88,16 @@ def compare(
     max_simulations: options.MaxSimulations = None,
     seed: options.Seed = 0,
     n_jobs: options.NumJobs = 1,
+    columns: options.Columns = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    percent: options.Percent = None,
+    row_names: options.RowNames = None,
+    sheet: options.Sheet = None,
+    summary_rows: options.SummaryRows = None,
 ) -> None:
-    """Judge designs in CSV files on the same random numbers."""
+    """Judge designs in text files or workbooks on the same random numbers."""
+    how = options.file_options(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
     model, problem = Setup.from_options(source, targets, independent, on_failure).load()
     names = options.split_commas(variables)
     if problem is not None and len(names) not in (0, problem.space.dim):
@@ -99,7 +107,7 @@ def compare(
     else:
         names = names or ["x"]
         space = DesignSpace([[0] * len(names), [1] * len(names)], names=names)
-    rows = {name: read_design(path, space) for name, path in _named_files(designs).items()}
+    rows = {name: read_design(path, space, **how) for name, path in _named_files(designs).items()}
     found = compare_designs(model, rows, max_simulations=max_simulations, seed=seed, n_jobs=n_jobs)
     table = found.summary().rename_axis(None)
     table.insert(0, "q", [len(rows[name]) for name in table.index])

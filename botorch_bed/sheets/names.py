@@ -9,6 +9,12 @@ from botorch_bed.limits import MAX_OUTCOMES, check_count
 
 # A spreadsheet that splits at another separator starts a cell after each of these too.
 _FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@'\uff1d\uff0b\uff0d\uff20])""")
+# Titles of columns that are kept for free text, and for the unit of the column before.
+NOTES = re.compile(
+    r"\b(?:note|comment|remark|description|operator|analyst|initial|observation|notiz|kommentar|"
+    r"bemerkung|anmerkung|commentaire|remarque|nota|comentario|opmerking)(?:s|en)?\b"
+)
+UNITS = re.compile(r"\bunits?$")
 
 
 def escape(text: str) -> str:

@@ -4,7 +4,11 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
+
+from botorch_bed.sheets.choices import option
+from botorch_bed.sheets.records import Stored
+from botorch_bed.sheets.units import is_unit
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
@@ -19,11 +23,14 @@ def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 # The minus sign and full-width forms. Unicode normalisation would also read 10 squared as 102.
 _TO_ASCII = {0x2212: ord("-")} | {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)}
+_LEADING_NUMBER = re.compile(r"[+\-\u2212]?[\d.,'\s]+(?:[eE][+-]?\d+)?")
 
 
 def readings(cell: str) -> dict[str, float]:
     """The cell's finite value under each decimal mark with which it is a number."""
-    text, values = cell.removeprefix("'").translate(_TO_ASCII), {}
+    if isinstance(cell, Stored) and not cell.endswith("%"):
+        return dict.fromkeys(_PATTERNS, float(cell))
+    text, values = _in_ascii(cell.removeprefix("'")), {}
     for mark, pattern in _PATTERNS.items():
         match = pattern.fullmatch(text)
         if match and not (match["group"] and match["exponent"]):
@@ -31,6 +38,26 @@ def readings(cell: str) -> dict[str, float]:
             if math.isfinite(value := float(digits.replace(mark, "."))):
                 values[mark] = value
     return values
+
+
+def _in_ascii(text: str) -> str:
+    return text if text.isascii() else text.translate(_TO_ASCII)
+
+
+class Quantity(NamedTuple):
+    """A cell as a number and the unit typed beside it. It has no `values` if it is neither."""
+
+    number: str
+    values: dict[str, float]
+    unit: str
+
+    @classmethod
+    def of(cls, cell: str) -> Self:
+        if not (values := readings(cell)) and (match := _LEADING_NUMBER.match(cell)):
+            number, unit = type(cell)(match[0].strip()), cell[match.end() :].strip()
+            if is_unit(unit) and (values := readings(number)):
+                return cls(number, values, unit)
+        return cls(cell, values, "")
 
 
 @dataclass(frozen=True)
@@ -43,38 +70,45 @@ class Habits:
     @classmethod
     def of(cls, cells: Iterable[str]) -> Self:
         decimal, grouping = set[str](), set[str]()
-        for cell in cells:
-            if len(marks := readings(cell).keys()) == 1:
-                decimal |= marks
-                grouping |= {mark for mark in _PATTERNS if mark in cell} - marks
+        for number, values, _ in map(Quantity.of, cells):
+            if len(values) == 1:
+                decimal.update(values)
+                grouping.update(mark for mark in _PATTERNS if mark in number and mark not in values)
         return cls(frozenset(decimal), frozenset(grouping))
 
 
-def decimal_marks(columns: list[Habits], separator: str) -> list[tuple[str, bool] | None]:
-    """For each column, the mark that settles 1.234 and 1,234, and whether it groups thousands."""
+class Convention(NamedTuple):
+    """The mark that settles 1.234 and 1,234. One that the user has `given` binds every cell."""
+
+    mark: str | None
+    groups_thousands: bool
+    given: bool = False
+
+
+def conventions(columns: list[Habits], separator: str | None) -> list[Convention]:
+    """A convention for each column, from its own habits or else from those of the others."""
     in_file = frozenset().union(*(habits.decimal for habits in columns))
-    fallback = in_file or frozenset("." if separator == "," else "")
+    # Tables with commas or spaces between their cells come from programs that write points.
+    fallback = in_file or frozenset("." if separator in (",", " ") else "")
     marks = [habits.decimal or fallback for habits in columns]
     return [
-        (min(mark), bool(habits.grouping)) if len(mark) == 1 else None
+        Convention(min(mark) if len(mark) == 1 else None, bool(habits.grouping))
         for mark, habits in zip(marks, columns, strict=True)
     ]
 
 
-def to_number(cell: str, convention: tuple[str, bool] | None) -> float:
-    """The cell's value, or a `ValueError` that says why it has none or two."""
-    values = readings(cell)
-    if not values:
-        raise ValueError("is not a finite number. Write a plain number, without units")
+def to_number(quantity: Quantity, convention: Convention) -> float:
+    """The value of a cell that has one, or a `ValueError` that says why it has two."""
+    values, (mark, groups_thousands, given) = quantity.values, convention
+    if given and mark not in values:
+        raise ValueError(f"is not a number with {mark!r} as its decimal mark, as you have given")
     if len(set(values.values())) == 1:
         return next(iter(values.values()))
-    if convention is not None:
-        mark, groups_thousands = convention
-        # A factor of 1,000 is at stake, so a mark groups thousands only where it provably does.
-        if mark in cell.translate(_TO_ASCII) or groups_thousands:
-            return values[mark]
-    small, large = sorted(values.values(), key=abs)
+    # A factor of 1,000 is at stake, so a mark groups thousands only where it provably does.
+    if mark is not None and (given or groups_thousands or mark in _in_ascii(quantity.number)):
+        return values[mark]
+    small, large = sorted(values, key=lambda mark: abs(values[mark]))
     raise ValueError(
-        f"could mean {small:g} or {large:g}. Write {cell}0 for the first or {large:g} for the "
-        "second, or save the file with commas between cells, decimal points and no thousands marks"
+        f"could mean {values[small]:g} or {values[large]:g}. Pass {option('decimal', small)} for "
+        f"the first, or {option('decimal', large)} for the second"
     )

@@ -1,27 +1,29 @@
 """Reading the measurements that a lab has filled in."""
 
-import math
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from botorch_bed.arrays import ArrayLike
-from botorch_bed.errors import InputError
-from botorch_bed.limits import MAX_MEASUREMENTS, check_count
-from botorch_bed.sheets.names import Vocabulary, column_names
-from botorch_bed.sheets.numerals import Habits, decimal_marks, readings, to_number
-from botorch_bed.sheets.table import Row, read_table
+from botorch_bed.errors import BedWarning, InputError
+from botorch_bed.limits import MAX_MEASUREMENTS
+from botorch_bed.sheets.account import Ledger, Reading
+from botorch_bed.sheets.cells import CellReader, is_missing, is_skipped
+from botorch_bed.sheets.choices import Choices
+from botorch_bed.sheets.header import HeaderSearch
+from botorch_bed.sheets.names import column_names
+from botorch_bed.sheets.numerals import Convention, Habits, Quantity, conventions
+from botorch_bed.sheets.records import Record, Refusal, Stored, show, too_many_rows
+from botorch_bed.sheets.sifting import Sifted, sift
+from botorch_bed.sheets.table import Table, open_table
 from botorch_bed.space import DesignSpace, as_space
-
-FAILED = "failed"
-Reader = Callable[[str], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Observations:
     `design` is k x d; `y` and `skipped` are k x m. NaN in `y` is an outcome that was not measured
     where `skipped` is True, and a failure where it is False. `num_not_taken` counts the rows with
     no outcome at all, which are left out. `places` numbers the k rows from 0, counting those too.
+    `reading` says how the file was read, with its units and the lines that were left out.
     """
 
     design: Tensor
@@ -38,6 +41,7 @@ class Observations:
     skipped: Tensor
     num_not_taken: int
     places: Tensor
+    reading: Reading | None = None
 
 
 def read_observations(
@@ -46,130 +50,158 @@ def read_observations(
     outcome_names: str | Iterable[str],
     *,
     allow_failures: bool = False,
+    columns: Mapping[str, str] | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    percent: str | None = None,
+    row_names: bool | None = None,
+    sheet: str | None = None,
+    summary_rows: Iterable[int] | None = None,
 ) -> Observations:
-    """Read a filled-in CSV file. Design values are used as they stand, even outside the bounds.
+    """Read a filled-in table, from text or an .xlsx workbook. Units are never converted.
 
-    An empty outcome was not measured. One that reads `failed` needs `allow_failures`.
+    Design values are used as they stand, even outside the bounds. An outcome that is empty or NA
+    was not measured. The options after `allow_failures` settle what a file leaves open, and a
+    refusal names the one that is needed.
+
+    Args:
+        allow_failures: whether an outcome may read `failed`.
+        columns: the file's titles for the model's names, such as `{"concentration": "DV"}`.
+        decimal: the decimal mark, "." or ",".
+        encoding: the encoding of a text file, such as "cp1251".
+        percent: "fraction" reads 25% as 0.25, and "number" reads it as 25.
+        row_names: whether each row starts with a cell that has no title above it.
+        sheet: the name of a workbook's sheet.
+        summary_rows: the lines, counted from 1, of all the summary rows. `[]` says there are none.
     """
-    path, space = Path(path), as_space(space)
-    names, dim = column_names(space.names, outcome_names), space.dim
-    separator, rows = read_table(path, names)
-    labels = [space.categories.get(name, ()) for name in names]
-    taken, not_taken = _split(path, rows, names[:dim], labels[:dim])
-    if not taken:
-        raise InputError(f"{path} has no measurements yet. Fill in the columns {names[dim:]}.")
-    readers = _readers(labels, taken + not_taken, separator, dim)
-    readers[dim:] = [
-        partial(_outcome, read=r, allow_failures=allow_failures) for r in readers[dim:]
-    ]
-    values = torch.tensor([_read(path, row, names, readers) for row in taken], dtype=torch.float64)
-    skipped = torch.tensor([[not cell for cell in row.cells[dim:]] for row in taken])
-    places = torch.tensor([row.line for row in taken + not_taken]).argsort().argsort()[: len(taken)]
-    design, y = values[:, :dim].clone(), values[:, dim:].clone()
-    return Observations(design, y, skipped, len(not_taken), places)
+    space = as_space(space)
+    names = column_names(space.names, outcome_names)
+    choices = Choices(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
+    found = _read(Path(path), space, names, choices, allow_failures)
+    places = torch.tensor(found.is_taken).nonzero().flatten()
+    design, y = found.values[:, : space.dim].clone(), found.values[:, space.dim :].clone()
+    return Observations(
+        design, y, found.skipped, found.is_taken.count(False), places, found.reading
+    )
 
 
-def read_design(path: str | os.PathLike[str], space: DesignSpace | ArrayLike) -> Tensor:
-    """The `q x d` design in a CSV file. Any outcomes in it are ignored."""
-    path, space = Path(path), as_space(space)
-    names = list(space.names)
-    separator, lines = read_table(path, names)
+def read_design(
+    path: str | os.PathLike[str],
+    space: DesignSpace | ArrayLike,
+    *,
+    columns: Mapping[str, str] | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    percent: str | None = None,
+    row_names: bool | None = None,
+    sheet: str | None = None,
+    summary_rows: Iterable[int] | None = None,
+) -> Tensor:
+    """The `q x d` design in a table, whose outcomes are ignored. See `read_observations`."""
+    space = as_space(space)
+    choices = Choices(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
+    return _read(Path(path), space, list(space.names), choices, False).values
+
+
+class _Found(NamedTuple):
+    values: Tensor
+    skipped: Tensor
+    is_taken: list[bool]
+    reading: Reading
+
+
+def _read(
+    path: Path, space: DesignSpace, names: list[str], choices: Choices, allow_failures: bool
+) -> _Found:
+    search, ledger, dim = HeaderSearch(names, choices.titles(names)), Ledger(), space.dim
     labels = [space.categories.get(name, ()) for name in names]
-    _, rows = _split(path, lines, names, labels)
-    if not rows:
-        raise InputError(f"{path} has no design. Give it a row of {names} for each measurement.")
-    readers = _readers(labels, rows, separator, space.dim)
-    return torch.tensor([_read(path, row, names, readers) for row in rows], dtype=torch.float64)
+    where = str(path)
+    try:
+        table = open_table(path, search, choices, dim, any(labels))
+        where += f", sheet {table.sheet!r}" if table.sheet else ""
+        sifted = sift(table, search, labels, dim, choices, ledger)
+        if len(sifted.records) > MAX_MEASUREMENTS:
+            raise too_many_rows()
+        outcomes = sifted.header.columns[dim:]
+        missing = np.array(
+            [[is_skipped(r.at(j), allow_failures) for j in outcomes] for r in sifted.records], bool
+        )
+        is_taken = [not (outcomes and row.all()) for row in missing]
+        if not any(is_taken):
+            raise Refusal(
+                f"has no measurements yet. Fill in the columns {names[dim:]}."
+                if outcomes
+                else f"has no design. Give it a row of {names} for each measurement."
+            )
+        taken = [record for record, keep in zip(sifted.records, is_taken, strict=True) if keep]
+        readers = _readers(sifted, table.separator, choices, allow_failures)
+        # Outcomes first, so that a censored one is named before any other fault in its row.
+        values = np.stack([_values(taken, reader) for reader in readers[::-1]][::-1], 1)
+    except Refusal as refusal:
+        raise InputError(f"{where}{refusal}") from refusal.__cause__
+    for line in table.hidden_lines.intersection(record.line for record in taken):
+        ledger.warn("Rows that are hidden in the sheet are read like the others", line)
+    for warning in ledger.warnings:
+        warnings.warn(f"{where}: {warning}", BedWarning, stacklevel=3)
+    reading = _account(table, sifted, readers, ledger)
+    return _Found(torch.from_numpy(values), torch.from_numpy(missing[is_taken]), is_taken, reading)
 
 
 def _readers(
-    labels: list[tuple[Any, ...]], rows: list[Row], separator: str, dim: int
-) -> list[Reader]:
-    """A reader for each column, of which the first `dim` may not be empty."""
-    habits = [
-        Habits.of(() if labels[j] else {row.cells[j] for row in rows}) for j in range(len(labels))
+    sifted: Sifted, separator: str | None, choices: Choices, allow_failures: bool
+) -> list[CellReader]:
+    cells = [[] if c.labels else [r.at(c.place) for r in sifted.records] for c in sifted.columns]
+    habits = [Habits.of({c for c in column if not isinstance(c, Stored)}) for column in cells]
+    marks = conventions(habits, separator)
+    if choices.decimal:
+        marks = [Convention(choices.decimal, True, given=True)] * len(marks)
+    return [
+        CellReader(column, mark, unit or _shared_unit(texts), choices.percent, allow_failures)
+        for column, mark, unit, texts in zip(
+            sifted.columns, marks, sifted.header.units, cells, strict=True
+        )
     ]
-    readers: list[Reader] = [
-        partial(_category, labels=labels[j], vocabulary=Vocabulary(list(map(str, labels[j]))))
-        if labels[j]
-        else partial(to_number, convention=convention)
-        for j, convention in enumerate(decimal_marks(habits, separator))
-    ]
-    readers[:dim] = [partial(_setting, read=read) for read in readers[:dim]]
-    return readers
 
 
-def _split(
-    path: Path, rows: Iterator[Row], variables: list[str], labels: list[tuple[Any, ...]]
-) -> tuple[list[Row], list[Row]]:
-    """The rows with an outcome, and the planned rows without one. Lines of remarks are dropped."""
-    taken: list[Row] = []
-    not_taken: list[Row] = []
-    vocabularies = [Vocabulary(list(map(str, column))) for column in labels]
-    for count, row in enumerate(rows, 1):
-        if count > MAX_MEASUREMENTS:
-            check_count(f"the number of rows in {path}", count, MAX_MEASUREMENTS)
-        settings = row.cells[: len(variables)]
-        if any(row.cells[len(variables) :]):
-            taken.append(row)
-            continue
-        known = [
-            bool(readings(cell)) or vocabulary.find(cell) is not None
-            for cell, vocabulary in zip(settings, vocabularies, strict=True)
-        ]
-        for name, cell, is_known in zip(variables, settings, known, strict=True):
-            if not is_known and re.search(r"^[+-]?[\d.,]+\s+[+-]?\d|[;,\t|]\s*[+-]?[\d.,]+$", cell):
-                raise InputError(
-                    f"{path}, line {row.line}, column {name!r}: {cell[:80]!r} looks like several "
-                    "cells in one. Use the header's separator on every line."
-                )
-        if any(known):
-            not_taken.append(row)
-    return taken, not_taken
+def _shared_unit(cells: list[str]) -> str:
+    """The unit that is typed beside the first number, if every other has one too."""
+    units = (quantity.unit for quantity in map(Quantity.of, cells) if quantity.values)
+    first = next(units, "")
+    return first if first and all(units) else ""
 
 
-def _read(path: Path, row: Row, names: list[str], readers: list[Reader]) -> list[float]:
-    values = []
-    for name, cell, read in zip(names, row.cells, readers, strict=True):
+def _values(records: list[Record], read: CellReader) -> np.ndarray:
+    values = np.empty(len(records))
+    for i, record in enumerate(records):
+        cell = record.at(read.column.place)
         try:
-            values.append(read(cell))
+            values[i] = read(cell)
         except ValueError as error:
-            where = f"{path}, line {row.line}, column {name!r}"
-            raise InputError(f"{where}: {cell[:80]!r} {error}.") from None
+            raise Refusal(f"{show(cell)} {error}.", record.line, read.column.name) from None
     return values
 
 
-def _setting(cell: str, read: Reader) -> float:
-    if not cell:
-        raise ValueError(
-            "is empty, but this row has an outcome. Fill in what was done, or delete the row if it "
-            "is a total"
-        )
-    return read(cell)
-
-
-def _outcome(cell: str, read: Reader, allow_failures: bool) -> float:
-    if not cell or (cell.casefold() == FAILED and allow_failures):
-        return math.nan
-    if cell.casefold() == FAILED:
-        raise ValueError(
-            "marks a failure, but failures are not allowed. Allow them if the model can fail too. "
-            "Empty the cell if the failure says nothing about the parameters"
-        )
-    if not readings(cell):
-        raise ValueError(
-            "is not a finite number. Write a plain number without units, or empty the cell if the "
-            "measurement was not taken" + (f", or write {FAILED!r}" if allow_failures else "")
-        )
-    return read(cell)
-
-
-def _category(cell: str, labels: Sequence[Any], vocabulary: Vocabulary) -> float:
-    if (index := vocabulary.find(cell)) is not None:
-        return index
-    # Spreadsheets respell labels that look like numbers: 1.0 comes back as 1, and 0.5 as 0,5.
-    values = set(readings(cell).values())
-    same = [i for i, label in enumerate(labels) if readings(str(label)).get(".") in values]
-    if len(same) != 1:
-        raise ValueError(f"is not a label of this variable. Write one of {list(labels)}")
-    return same[0]
+def _account(table: Table, sifted: Sifted, readers: list[CellReader], ledger: Ledger) -> Reading:
+    marks = {
+        mark
+        for reader in readers
+        if (mark := reader.convention.mark) and not reader.column.labels
+        for cell in (record.at(reader.column.place) for record in sifted.records)
+        if mark in cell and not (isinstance(cell, Stored) or is_missing(cell))
+    }
+    units = {
+        reader.column.name: "fractions of 1" if reader.gives_fractions else reader.unit
+        for reader in readers
+        if reader.unit
+    }
+    return Reading(
+        sheet=table.sheet,
+        encoding=table.encoding,
+        separator=table.separator,
+        decimal="".join(sorted(marks)),
+        header_line=sifted.header.line,
+        columns={column.name: sifted.header.cells[column.place] for column in sifted.columns},
+        units=units,
+        left_out={reason: tuple(sorted(lines)) for reason, lines in ledger.left_out.items()},
+        notes=(*ledger.notes, *ledger.warnings),
+    )
