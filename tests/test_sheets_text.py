@@ -179,6 +179,7 @@ def test_the_account_of_a_file():
         ("t,y\n1,0.5\n2,0.4 mg\n", "line 3.*unit"),
         ("t,unit,y\n1,h,0.5\n90,min,0.4\n", "line 3.*unit"),
         ("t,y\nca. 1,ca. 3\n2,0.4\n", "line 2"),
+        ("t,y\n1,(0.5)\n", "could be a negative number"),
         ("t,y\n08:30,0.5\n", "date or a time"),
         ("t,y\n1,#DIV/0!\n", "spreadsheet's error"),
         ("t,y\n#REF!,0.5\n", "spreadsheet's error"),

@@ -15,6 +15,7 @@ from botorch_bed.sheets.records import (
     MAX_TITLE_LINES,
     Record,
     Refusal,
+    check_width,
     has_more_than,
     too_many_rows,
     trim,
@@ -47,6 +48,7 @@ def read_aligned(
     rows, remarks, whole = dict[int, list[str]](), list[int](), list[Record]()
     for line, text in body.items():
         cells = [word.text for word in _words(text)]
+        check_width(len(cells), line)
         if TABLE_TITLE.match(text):
             whole.append(Record(line, [text.strip()]))
         elif _COMMENT.match(text) or not (has_labels or _is_row(cells, len(titles), not rows)):
@@ -106,6 +108,7 @@ def _find_header(lines: list[str], search: HeaderSearch) -> tuple[Header, list[W
 def _as_header(text: str, line: int, search: HeaderSearch) -> tuple[Header, list[Word]] | None:
     """A name of several words, and a unit in brackets, stay together as one title."""
     words = _words(re.sub(r"^#(?= )", " ", text))
+    check_width(len(words), line)
     longest = max(len(re.split(r"[\s_-]+", title)) for title in search.titles)
     titles: list[Word] = []
     i = 0

@@ -18,8 +18,8 @@ CENSORED = (
     "A value beyond a limit is information, which this release cannot use as it stands, and the "
     "posterior would be biased without it. Keep it in your records. If there is one such limit, "
     "let the simulator return NaN beyond it with on_failure='missing', and in a copy of the file "
-    f"write {FAILED!r} for these values, with allow_failures=True. Or measure the sample again "
-    "within the instrument's range"
+    f"write {FAILED!r} for these values, with allow_failures=True (or design again with "
+    "--on-failure missing). Or measure the sample again within the instrument's range"
 )
 # As R, pandas, NONMEM and Excel write it, the last in its main languages.
 _MISSING = frozenset(["", ".", "na", "n/a", "<na>", "nan", "#n/a", "#nv", "#n/d", "#n/b", "#н/д"])
@@ -31,6 +31,7 @@ _CENSORED = re.compile(
     r"sat|saturated|censored|undetermined|out of range|less than|greater than)(?![a-z])",
     re.IGNORECASE,
 )
+_ACCOUNTANTS = re.compile(r"\(\d[\d.,]*\)|\d[\d.,]*-")
 _DATE_OR_TIME = re.compile(r"\d:\d\d|\d[-/.]\d+[-/.]\d|^\d{1,2}[- ][A-Z][a-z]{2}\b")
 
 
@@ -169,6 +170,11 @@ class CellReader:
             return (
                 "is a date or a time, which has no unit or starting point. Write a plain number "
                 "in the model's unit, in a cell that is formatted as a number"
+            )
+        if _ACCOUNTANTS.fullmatch(cell):
+            return (
+                "could be a negative number, or one that is marked as doubtful. Write a plain "
+                "number, with any minus sign in front"
             )
         if not self.column.is_outcome:
             return "is not a finite number. Write what was done as a plain number"

@@ -8,8 +8,9 @@ from botorch_bed.limits import MAX_MEASUREMENTS
 
 MAX_TITLE_LINES = 500
 MAX_FILLED_LINES = 5 * MAX_MEASUREMENTS
-# The height of a sheet: Excel can export all of it as empty rows.
+# The height and width of a sheet: Excel can export all of it as empty cells.
 MAX_LINES = 2**20
+MAX_COLUMNS = 2**14
 MAX_CELLS = 50_000_000
 
 
@@ -55,6 +56,15 @@ def too_many_rows() -> Refusal:
         f"{MAX_FILLED_LINES:,} filled lines and {MAX_LINES:,} lines in all. Split it into "
         "smaller experiments."
     )
+
+
+def check_width(num_cells: int, line: int) -> None:
+    if num_cells > MAX_COLUMNS:
+        raise Refusal(
+            f"this row has {num_cells:,} cells, and the limit is {MAX_COLUMNS:,}. Give each "
+            "measurement a row of its own.",
+            line,
+        )
 
 
 def has_more_than(limit: int, items: Iterable[object]) -> bool:

@@ -101,7 +101,12 @@ def _repeated_headers(
 
     lines = []
     for record in records:
-        if not holds_any(record, columns) and (again := search.header(record)):
+        if holds_any(record, columns):
+            continue
+        is_wordy = search.match(record.at(header.columns[0])) or not any(
+            map(readings, record.cells)
+        )
+        if is_wordy and (again := search.header(record)):
             if titles(again) != titles(header):
                 raise Refusal(
                     "this header differs from the first in its order or its units. Put all the "

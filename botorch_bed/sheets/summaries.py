@@ -5,8 +5,8 @@ With only one of the two signs it could be a measurement, so the file is refused
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 from botorch_bed.sheets.arithmetic import Arithmetic
 from botorch_bed.sheets.cells import Column
@@ -68,15 +68,20 @@ def _labels(
     wanted = {column.place: column for column in columns}
     notes = header.titled(NOTES)
     units = header.titled(UNITS)
-    places: dict[tuple[int, str], list[int]] = defaultdict(list)
+    read = lru_cache(maxsize=10_000)(read_label)
+    places: dict[tuple[int, str], tuple[Label, list[int]]] = {}
+    lettered = set()
     for i, record in enumerate(records):
         for j, cell in enumerate(record.cells):
-            if _HAS_LETTER.search(cell) and not (j in units and is_unit(cell)):
-                places[j, cell].append(i)
-    lettered = {j for j, cell in places if cell.casefold() in _COMPANIONS_OF_N}
+            if not _HAS_LETTER.search(cell):
+                continue
+            if cell.casefold() in _COMPANIONS_OF_N:
+                lettered.add(j)
+            elif label := read(cell, j in notes):
+                places.setdefault((j, cell), (label, []))[1].append(i)
     labels: dict[int, tuple[str, Label]] = {}
-    for (j, cell), rows in places.items():
-        if (j in wanted and wanted[j].holds(cell)) or not (label := read_label(cell, j in notes)):
+    for (j, cell), (label, rows) in places.items():
+        if (j in wanted and wanted[j].holds(cell)) or (j in units and is_unit(cell)):
             continue
         # A word on most rows, such as "min" or "total protein", says what was measured.
         is_usual = len(rows) > max(1, len(records) / 2) and (rows[0] == 0 or not label.plain)

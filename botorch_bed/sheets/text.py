@@ -16,6 +16,7 @@ from botorch_bed.sheets.records import (
     MAX_TITLE_LINES,
     Record,
     Refusal,
+    check_width,
     has_more_than,
     show,
     too_many_rows,
@@ -87,6 +88,7 @@ def find_header(
                 cells = next(_reader(lines[index : index + MAX_HEADER_LINES], separator))
             except csv.Error:
                 continue
+            check_width(len(cells), index + 1)
             if header := search.header(Record(index + 1, list(map(trim, cells)))):
                 return header, separator
     return None
@@ -113,6 +115,7 @@ def _parse(lines: list[str], header: Header, separator: str) -> Iterator[Record]
     try:
         # The two added lines are swallowed only by a quotation mark that is never closed.
         for cells in _reader(list(chain(lines[line - 1 :], ["", ""])), separator):
+            check_width(len(cells), line)
             num_breaks = "".join(cells).count("\n")
             if line + num_breaks > len(lines) + 1 and num_breaks:
                 raise csv.Error("the file ends inside it")
