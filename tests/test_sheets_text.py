@@ -95,6 +95,7 @@ def test_two_measurements_and_one_not_taken(name):
         lambda frame: frame.to_string(index=False),
         lambda frame: frame.to_string(na_rep=""),
         lambda frame: frame[["note", "heart rate", "t"]].to_string(),
+        lambda frame: frame.assign(note="").to_string(),
         lambda frame: frame.set_index("t").to_string(),
         lambda frame: frame.to_csv(),
         lambda frame: frame.to_csv(sep=" "),

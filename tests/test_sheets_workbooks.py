@@ -109,6 +109,7 @@ def test_a_sheet_that_declares_too_few_rows_is_read_whole():
         (lambda: workbook([*TABLE, (1, "#DIV/0!")]), "spreadsheet's error"),
         (lambda: workbook([*TABLE, (1, "1.234")]), "could mean.*decimal="),
         (lambda: workbook(TABLE, formatted('"<"0.0')), "'<3.2' looks censored"),
+        (lambda: workbook([("t", "y", "MDV"), (0, 0, "=IF(A2=0,1,0)")]), "column 'MDV'"),
         (lambda: workbook([("time", "y")]), "no column named 't'"),
         (lambda: workbook([]), "is empty"),
         (lambda: workbook(TABLE)[:-40], "damaged"),

@@ -66,7 +66,9 @@ def read_aligned(
     is_padded = titles[0].start > 0 or any("  " in t for t in [lines[start - 1], *texts.values()])
     placed = None if all_match else _by_single_spaces(lines[start - 1], texts, header)
     if placed is None and is_padded:
-        placed = _by_position(titles, texts, header, all_match)
+        # The mark of a comment pushes a header out of line.
+        is_marked = bool(lines[start - 1][: titles[0].start].strip())
+        placed = None if all_match and is_marked else _by_position(titles, texts, header, all_match)
     header, records = placed or (header, _by_count(rows, header))
     return header, sorted(records + whole), remarks
 
@@ -179,7 +181,8 @@ def _by_position(
             cells[j] += _JOINT + word.text if cells[j] else word.text
             filled.add(j)
         records.append(Record(line, cells))
-    if all_match and not filled >= {owners[home] for home in homes}:
+    # Uneven spaces can leave gutters by chance. Row names and a blank column can look the same.
+    if all_match and 0 not in filled and not filled >= {owners[home] for home in wanted}:
         return None
     return header.after_row_names(), records
 

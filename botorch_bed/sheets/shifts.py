@@ -75,7 +75,7 @@ def refuse_stray_numbers(records: list[Record], header: Header, separator: str |
             raise Refusal(f"{show(stray)} stands outside the named columns. {fix}", record.line)
 
 
-def refuse_split_numbers(records: list[Record], header: Header, is_quoted: bool) -> None:
+def refuse_split_numbers(records: list[Record], header: Header, by_program: bool) -> None:
     """In `0.5,3,2` under `t,y,note`, the 2 may be a note, or the end of 3.2.
 
     A split pushes a number into the column after the last that is read, or makes the row too long.
@@ -87,11 +87,11 @@ def refuse_split_numbers(records: list[Record], header: Header, is_quoted: bool)
     whole_lengths = {len(row.cells) for row in whole}
     is_ragged = len({len(row.cells) for row in rows}) > 1
     always_filled = all(is_value(row.at(spill)) for row in rows)
-    # Whether that column has numbers of its own. A program that quotes would have quoted a comma.
+    # Whether that column has numbers of its own. R or pandas would have quoted a comma.
     is_numeric = (
         (any(readings(row.at(spill)) for row in whole) and (always_filled or not is_ragged))
         or (always_filled and spill in header.titled(_COUNTS))
-        or (is_quoted and not is_ragged)
+        or (by_program and not is_ragged)
     )
     is_text = spill in header.titled(NOTES)
     for row in (row for row in rows if row.line in splits):

@@ -66,7 +66,7 @@ def sift(
     unit_cells.refuse_later_units(records, header, columns)
     _refuse_differing_twins(records, header, columns)
     if table.separator == "," and choices.decimal != "." and len(header.cells) > 1:
-        shifts.refuse_split_numbers(records, header, table.is_quoted)
+        shifts.refuse_split_numbers(records, header, table.is_quoted or not header.cells[0])
     shifts.refuse_stray_numbers(records, header, table.separator)
     events, absent = nonmem.find_events(records, header, columns)
     leave_out("doses and other events", events)
@@ -103,10 +103,8 @@ def _repeated_headers(
     for record in records:
         if holds_any(record, columns):
             continue
-        is_wordy = search.match(record.at(header.columns[0])) or not any(
-            map(readings, record.cells)
-        )
-        if is_wordy and (again := search.header(record)):
+        could_be = search.match(record.at(header.columns[0])) or not _has_number(record.cells)
+        if could_be and (again := search.header(record)):
             if titles(again) != titles(header):
                 raise Refusal(
                     "this header differs from the first in its order or its units. Put all the "
@@ -135,8 +133,11 @@ def _is_remark(record: Record, header: Header, columns: list[Column]) -> bool:
     if columns[-1].is_outcome:
         return True
     # A design has no outcomes to tell its rows by, so a slip must not pass for a remark.
-    has_number = any(map(readings, record.cells[1:]))
-    return not has_number and not any(map(_is_slip, cells, columns))
+    return not _has_number(record.cells[1:]) and not any(map(_is_slip, cells, columns))
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(map(readings, cells))
 
 
 def _is_slip(cell: str, column: Column) -> bool:

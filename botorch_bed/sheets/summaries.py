@@ -20,12 +20,13 @@ from botorch_bed.sheets.units import is_unit
 # Summaries come last, and an unlabelled one costs a pass over the table to check.
 _NUM_HINTS_CHECKED = 30
 _NUM_LAST_ROWS_CHECKED = 8
-# The matching digits that make a coincidence unlikely, in a row with an odd name, in one after
-# a gap or with the first note, and in one that looks like any other.
-_DIGITS_IF_RENAMED, _DIGITS_IF_MARKED, _DIGITS_OTHERWISE = 2, 3, 5
+# The matching digits that make a coincidence unlikely, in a row that stands apart by its name,
+# a gap or the first note, and in one that looks like any other.
+_DIGITS_IF_APART, _DIGITS_OTHERWISE = 3, 5
 _NUM_COLUMNS_COMPARED = 20
 # Beside these, N is a letter of the alphabet or an answer, and not a count.
 _COMPANIONS_OF_N = frozenset(["y", "yes", "m", "o", "p", "s", "t"])
+_PHRASE = re.compile(r"[^\W\d]+(?:[ .]+[^\W\d]+)*")
 _HAS_LETTER = re.compile(r"[^\W\d_eE]|∑")
 
 
@@ -52,9 +53,9 @@ def find_summaries(records: list[Record], header: Header, columns: list[Column])
 
 
 def _doubt(why: str, line: int, lines: list[int]) -> Refusal:
-    lines = sorted({line, *lines})[:_NUM_HINTS_CHECKED]
+    lines = sorted({line, *lines})
     return Refusal(
-        f"{why}. List the lines of all the summaries, as in "
+        f"{why}. List the lines of all the summaries, any later ones too, as in "
         f"{option('summary_rows', lines, ','.join(map(str, lines)))}, or pass "
         f"{option('summary_rows', [], 'none')} if every row is a measurement.",
         line,
@@ -116,7 +117,7 @@ def _follows_gap(records: list[Record], i: int) -> bool:
 def _shape(cell: str) -> str:
     """The same for S1 and S12, and for A and B, but not for A and Avg."""
     numbers_alike = re.sub(r"[+-]?\d[\d.,]*", "9", cell[:80])
-    return re.sub(r"[^\W\d]+", lambda word: "w" if word[0][1:] else "a", numbers_alike)
+    return _PHRASE.sub(lambda phrase: "w" if phrase[0][1:] else "a", numbers_alike)
 
 
 def _beside_summaries(
@@ -163,11 +164,11 @@ def _unlabelled(
     last_rows = plain[2:][-_NUM_LAST_ROWS_CHECKED:]
     for i in sorted({*renamed, *hinted, *last_rows}):
         digits = sums.num_digits(i)
-        enough = _DIGITS_IF_MARKED if i in marked else _DIGITS_OTHERWISE
+        enough = _DIGITS_IF_APART if i in marked else _DIGITS_OTHERWISE
         if (
             (i in labels and sums.follows(i, labels[i][1].statistics))
             or (i in labels and labels[i][0] == renamed.get(i) and i in last_rows)
-            or (i in renamed and digits >= _DIGITS_IF_RENAMED and sums.follows(i, EVERY))
+            or (i in renamed and digits >= _DIGITS_IF_APART and sums.follows(i, EVERY))
             or (sums.has_outcomes and digits >= enough and sums.follows(i, COMMON, varied=True))
         ):
             return i

@@ -32,7 +32,7 @@ _ORDER: list[Statistic] = [np.median, np.min, np.max, _quartile(0.25), _quartile
 COMMON: list[Statistic] = [np.mean, np.sum, _sd]
 EVERY: list[Statistic] = [*_CENTRE, np.sum, len, *_SPREAD, *_ORDER]
 
-# Plain words mean a summary in any short phrase. The others do so only alone: "5 min" is a note.
+# Plain words mean a summary in any short phrase. The others do so only alone, unlike "Std 1".
 _GROUPS: list[tuple[list[Statistic], str, str]] = [
     (
         _CENTRE,
@@ -61,6 +61,7 @@ _PLAIN = {word for _, plain, _ in _GROUPS for word in plain.split()}
 _STATISTICS = {w: group for group, plain, other in _GROUPS for w in f"{plain} {other}".split()}
 _QUALIFIERS = {"standard", "st", "error", "err", "of", "the", "value", "rel", "relative", "geo"}
 _ABBREVIATION = re.compile(r"\b([a-z])\.(?=[a-z]\b)")
+_MINUTES = re.compile(r"\d\s*min\b")
 _SPELT_OUT = re.compile(r"\b(?:standard|std|st)\W+err(?:or)?\b|\bcoeff?\w*\W+(?:of )?var\w*")
 _WORD = re.compile(r"[^\W\d_]+\u0304?|∑")
 _LONGEST_LABEL, _LONGEST_IN_NOTES = 4, 2
@@ -78,7 +79,7 @@ class Label(NamedTuple):
 
 
 def _words(text: str) -> list[str]:
-    plain = _ABBREVIATION.sub(r"\1", text.casefold())
+    plain = _ABBREVIATION.sub(r"\1", _MINUTES.sub("", text.casefold()))
     return _WORD.findall(_SPELT_OUT.sub("se", plain))
 
 

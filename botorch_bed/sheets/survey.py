@@ -61,11 +61,13 @@ class Survey:
         results = {formula.result for formula in self._formulas}
         all_stale = self._wants_recalculation and results == {"0"}
         for row, column, letters, text, result in self._formulas:
-            if column not in self._wanted or row not in rows:
+            if row not in rows:
                 continue
+            is_wanted = column in self._wanted
             if result is None or all_stale:
-                rows[row][column] = f"={text}"
-            if (match := _DOWN_A_COLUMN.match(text)) and match[2] == letters:
+                # Elsewhere, the text of a formula could be taken for the label of a summary.
+                rows[row][column] = f"={text}" if is_wanted else "="
+            if is_wanted and (match := _DOWN_A_COLUMN.match(text)) and match[2] == letters:
                 # The function's name is as good a label for a summary as one that was typed.
                 rows[row] += [""] * (self._header.width - len(rows[row])) + [match[1]]
         lines = sorted(rows)
