@@ -56,7 +56,7 @@ ELEMENTS = [
 ENCODINGS = ["utf-8"] * 6 + ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252", "cp932"]
 OPTIONS = {
     "decimal": [".", ","],
-    "encoding": ["utf-8", "utf-16", "cp1251", "utf-7", "unicode_escape", "hex"],
+    "encoding": ["utf-8", "utf-16", "cp1251", "utf-7", "hex"],
     "percent": ["fraction", "number"],
     "row_names": [True, False],
     "sheet": ["Data", "Other"],

@@ -3,12 +3,18 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from sheet_files import TIME, read
 
 from botorch_bed.errors import InputError
-from botorch_bed.sheets import check_replaceable, read_observations, table, write_design
+from botorch_bed.sheets import (
+    check_replaceable,
+    read_design,
+    read_observations,
+    table,
+    write_design,
+)
 from botorch_bed.space import DesignSpace
 
 
@@ -105,6 +111,22 @@ def test_values_round_trip_exactly(tmp_path_factory, values):
     write_design(path, values, TIME, ["y"])
     fill_in(path)
     assert read_observations(path, TIME, ["y"]).design.flatten().tolist() == values
+
+
+LOADED_WORDS = ["Mean", "N", "NA", "min", "<", "#1", "C", "---", "BLQ", "t (h)", "MDV", "y y", "."]
+
+
+@given(
+    st.sampled_from(LOADED_WORDS), st.lists(st.sampled_from(LOADED_WORDS), min_size=2, unique=True)
+)
+@settings(max_examples=100)
+def test_the_models_own_words_mean_nothing_else(tmp_path_factory, name, labels):
+    path, space = tmp_path_factory.mktemp("sheet") / "design.csv", DesignSpace({name: labels})
+    design = torch.arange(len(labels), dtype=torch.float64)[:, None]
+    write_design(path, design, space, ["y"])
+    assert torch.equal(read_design(path, space), design)
+    fill_in(path)
+    assert torch.equal(read_observations(path, space, ["y"]).design, design)
 
 
 def test_names_never_become_formulas(tmp_path):

@@ -287,6 +287,7 @@ def test_an_unquoted_decimal_comma_is_never_read(rows, more_titles, ending):
         "t,y,batch\n0.5,3.2\n24,0,8\n",
         "t,y,batch\n0.5,3,2\n24,0.8,\n",
         '"t","y","note"\n0.5,3,2\n',
+        "t,y,batch\n0.5,3,05\n24,0,8\n",
         "t,y,flag\n0,5,3.2\n24,0.8,\n",
         "t,y,note\n1,2.5,\n2,1,234.5\n",
         "t,y,note\n1,2.5,\n0,5,,\n",

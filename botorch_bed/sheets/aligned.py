@@ -23,7 +23,10 @@ from botorch_bed.sheets.records import (
 from botorch_bed.sheets.text import title_lines
 from botorch_bed.sheets.units import in_brackets, is_unit
 
-_WORD = re.compile(r'"(?:[^"\\]|\\.|"")*+"(?!\S)|\([^()]*\)(?!\S)|\[[^\[\]]*\](?!\S)|[^ ]+')
+# Spaces do not end a word in quotation marks or brackets, or after a sign, as in "< 0.05".
+_WORD = re.compile(
+    r'"(?:[^"\\]|\\.|"")*+"(?!\S)|\([^()]*\)(?!\S)|\[[^\[\]]*\](?!\S)|(?:[<>≤≥]=? )?[^ ]+'
+)
 _COMMENT = re.compile(r"\s*(?:[#;@](?!N/A)|[-=+ ]{4,}$)")
 # Two spaces, so that neighbours are never read as one number with a space between thousands.
 _JOINT = "  "

@@ -13,7 +13,7 @@ _SIGNS = ("<", ">", "<=", ">=", "≤", "≥")
 _IN_A_NOTE = re.compile(
     r"\b(?:blq|bql|bloq|[lu]?lo[qd]|censored|(?:over|under|out of) ?range)\b|^over$", re.IGNORECASE
 )
-_BIASED = "is not read as censored, which this release cannot do yet, and may bias the posterior"
+_BIASED = "This release cannot use censoring yet, so that may bias the posterior"
 
 
 def check_censoring(
@@ -21,16 +21,17 @@ def check_censoring(
 ) -> None:
     """A flag or a sign is refused. A note may mean less, and `MDV` was a choice, so those warn."""
     flags, notes = sorted(header.titled(_FLAGS)), header.titled(NOTES)
+    before = [j - 1 for j in outcomes if j and j - 1 not in header.columns]
     for record in records if outcomes else ():
         if any(record.at(j).casefold() == FAILED for j in outcomes):
             continue
         marks = [j for j in flags if is_set(record.at(j))]
-        marks += [j - 1 for j in outcomes if j and record.at(j - 1) in _SIGNS]
+        marks += [j for j in before if record.at(j) in _SIGNS]
         if record.line in absent:
             if marks or any(is_censored(record.at(j)) for j in outcomes):
-                ledger.warn(f"A censored value that MDV marks as missing {_BIASED}", record.line)
+                ledger.warn(f"MDV marks a censored value as missing. {_BIASED}", record.line)
         elif marks:
             reason = f"{show(record.at(marks[0]))} marks the outcome as censored. {CENSORED}."
             raise Refusal(reason, record.line, header.cells[marks[0]])
         elif any(_IN_A_NOTE.search(record.at(j)) for j in notes):
-            ledger.warn(f"A row whose note speaks of a limit {_BIASED}", record.line)
+            ledger.warn(f"A note says that a value is beyond a limit. {_BIASED}", record.line)

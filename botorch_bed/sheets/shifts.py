@@ -87,10 +87,13 @@ def refuse_split_numbers(records: list[Record], header: Header, by_program: bool
     whole_lengths = {len(row.cells) for row in whole}
     is_ragged = len({len(row.cells) for row in rows}) > 1
     always_filled = all(is_value(row.at(spill)) for row in rows)
+    # Counts are padded with zeros throughout or not at all, unlike the ends of 3,05 and 0,8.
+    spilt = {row.at(spill) for row in rows}
+    has_odd_zero = len({*map(len, spilt)}) > 1 and any(re.match(r"0\d", cell) for cell in spilt)
     # Whether that column has numbers of its own. R or pandas would have quoted a comma.
     is_numeric = (
         (any(readings(row.at(spill)) for row in whole) and (always_filled or not is_ragged))
-        or (always_filled and spill in header.titled(_COUNTS))
+        or (always_filled and spill in header.titled(_COUNTS) and not has_odd_zero)
         or (by_program and not is_ragged)
     )
     is_text = spill in header.titled(NOTES)

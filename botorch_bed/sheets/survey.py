@@ -5,6 +5,8 @@ from bisect import bisect
 from typing import IO, NamedTuple
 from xml.parsers import expat
 
+from openpyxl.utils import column_index_from_string, range_boundaries
+
 from botorch_bed.limits import MAX_MEASUREMENTS
 from botorch_bed.sheets.header import Header
 from botorch_bed.sheets.records import (
@@ -77,8 +79,6 @@ class Survey:
         return [Record(line, cells) for line, cells in rows.items() if any(cells)]
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        from openpyxl.utils import column_index_from_string, range_boundaries
-
         self._open = tag = tag.rpartition(":")[2]
         if tag == "c":
             letters = attributes.get("r", "").rstrip("0123456789")

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from openpyxl import load_workbook
+
 from botorch_bed.limits import MAX_FILE_BYTES
 from botorch_bed.sheets.choices import option
 from botorch_bed.sheets.header import Header, HeaderSearch
@@ -36,8 +38,6 @@ def is_workbook(content: bytes) -> bool:
 
 def read_sheet(content: bytes, search: HeaderSearch, name: str | None, dim: int) -> Sheet:
     """The first `dim` wanted columns are settings, which hold for every row of a merged cell."""
-    from openpyxl import load_workbook
-
     if content.startswith(_OLD_OFFICE):
         raise Refusal(f"is an old .xls workbook, or one with a password. {_SAVE_AGAIN}")
     with _refusing_damage():
