@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain, islice
 
 from charset_normalizer import from_bytes
@@ -101,7 +102,9 @@ def read_records(lines: list[str], header: Header, separator: str) -> list[Recor
         rows = (r for r in _parse(lines, header, separator) if any(r.at(j) for j in columns))
         if has_more_than(MAX_MEASUREMENTS + MAX_TITLE_LINES, rows):
             raise too_many_rows()
-    records = (Record(n, list(map(trim, cells))) for n, cells in _parse(lines, header, separator))
+    # Equal cells then share one string, which saves much of a wide table's memory.
+    shared = lru_cache(maxsize=10_000)(trim)
+    records = (Record(n, list(map(shared, cells))) for n, cells in _parse(lines, header, separator))
     return [record for record in records if any(record.cells)]
 
 
