@@ -31,6 +31,10 @@ from botorch_bed.threads import one_thread
 _PACED_SHARE, _SEARCH_SHARE = 0.7, 0.8
 # How long a final estimate that is under way may overrun, in seconds.
 _GRACE = 1.0
+_MORE_TIME = "More time may find a better design, and a tighter bound."
+_UNJUDGED = Estimate(
+    0.0, 0.0, "lower", note="There was no time to estimate this design's EIG. Call estimate_eig."
+)
 
 
 @one_thread()
@@ -128,14 +132,13 @@ def _search_and_judge(task: Task, method: Method, seconds: float) -> DesignResul
         except (OutOfTime, BudgetError):
             if not (searching.was_reached or judging.was_reached):
                 raise
-            note = "There was no time to estimate this design's EIG. Call estimate_eig."
-            eig, critic = Estimate(0.0, 0.0, "lower", note=note), None
-        else:
-            if (searching.was_reached or judging.was_reached) and not eig.saturated:
-                eig = replace(eig, note="More time may find a better design, and a tighter bound.")
+            eig, critic = _UNJUDGED, None
+    timed_out = searching.was_reached or judging.was_reached
+    if timed_out and not eig.saturated:
+        # No EIG is below 0, so that is the better bound.
+        eig = replace(eig, note=_MORE_TIME) if eig.value > 0 else _UNJUDGED
     if not finished and isinstance(critic, Emulator):
         critic = None  # the rows of this design were never tested for independence
-    timed_out = searching.was_reached or judging.was_reached
     return _result(task, found._replace(critic=critic), eig, timed_out=timed_out)
 
 

@@ -38,7 +38,7 @@ def match_rows(rows: Tensor, plan: Tensor, space: DesignSpace, reach: float) -> 
     keys = map(tuple, rows.tolist())
     slots = np.array([free[key].popleft() if free[key] else -1 for key in keys], dtype=int)
     slots = _match_nearest(rows, plan, slots, space, reach)
-    if (slots < 0).any() and (slots >= 0).sum() < len(plan):
+    if reach < np.inf and (slots < 0).any() and (slots >= 0).sum() < len(plan):
         # A late row may have landed on the next one's setting, and so left its own too far off.
         loose = _match_nearest(rows, plan, np.full(len(rows), -1), space, reach)
         return max(slots, loose, key=lambda found: (found >= 0).sum())
@@ -71,7 +71,8 @@ def _distances(rows: Tensor, plan: Tensor, space: DesignSpace, reach: float) -> 
     """Squared, in unit coordinates, and inf between what are plainly different measurements."""
     low, high = space.bounds
     # A control at 0 is far from every dose on a log scale.
-    rows, plan = (part.where(~space.logarithmic | (part > 0), 1e-9 * low) for part in (rows, plan))
+    is_linear = torch.tensor([name not in space.log_scale for name in space.names])
+    rows, plan = (part.where(is_linear | (part > 0), 1e-9 * low) for part in (rows, plan))
     gaps = (space.to_unit(rows)[:, None] - space.to_unit(plan)).abs()
     # A constant has no range, so a slip in it is measured against its own size.
     slips = ((rows[:, None] - plan) / plan.abs().clamp_min(1e-300)).abs().clamp_max(1e3)

@@ -19,6 +19,7 @@ from botorch_bed.cli.matching import match_to_plan
 from botorch_bed.methods import METHODS, Found
 from botorch_bed.plots.canvas import Plot
 from botorch_bed.sheets import Observations
+from botorch_bed.space import DesignSpace
 from botorch_bed.storage import read_record
 
 SIMULATORS = """
@@ -48,6 +49,13 @@ build_up = make(lambda theta, x: theta * x.cumsum())
 fragile = make(lambda theta, x: np.where(theta > 0, np.nan, theta * x))
 """
 LINE = "design sims.py:line --bounds t=-2:4 -q 3 --method even"
+CHANGED = """
+changed = bed.SimulatorModel.from_numpy(
+    lambda theta, design, rng: rng.normal(-theta * design[:, 0]),
+    line.prior,
+    log_likelihood=lambda y, t, design: -0.5 * (y + t * design[:, 0]) ** 2,
+)
+"""
 
 
 def cli(command, code=0):
@@ -183,6 +191,29 @@ def test_a_sheet_filled_in_during_the_search_is_kept_and_so_is_the_new_design(se
     assert len(pd.read_csv(next(Path("run").glob("new-*/design.csv")))) == 3
 
 
+@pytest.mark.parametrize("failing", ["design.csv", "command.json", "result.json"])
+def test_a_failed_write_leaves_the_old_run_whole_and_still_shows_the_design(monkeypatch, failing):
+    def listing():
+        return {path: path.read_bytes() for path in Path("run").iterdir()}
+
+    def full_disk(path, target):
+        if target.name == failing and path.read_bytes() not in before.values():
+            raise OSError("No space left on device")
+        return rename(path, target)
+
+    before, rename = listing(), Path.replace
+    monkeypatch.setattr(Path, "replace", full_disk)
+    output = cli(LINE + " --method even --max-simulations 900 --outcomes z", 1)
+    assert "unchanged" in output and numbers(output, "2 ") == [2, 1]
+    assert listing() == before
+
+
+def test_infer_takes_a_changed_simulator_only_when_told_to():
+    Path("sims.py").write_text(SIMULATORS + CHANGED)
+    assert "--reestimate" in infer(["1,2"], "changed", code=1)
+    assert "slope" in cli("infer run lab.csv --model sims.py:changed --reestimate")
+
+
 def test_ctrl_c_writes_the_best_design_so_far(search):
     def interrupt():
         raise KeyboardInterrupt
@@ -282,7 +313,7 @@ def matched(plan, lines, independent):
     design, y = torch.tensor([lines[index] for index in places], dtype=torch.float64).split(1, 1)
     found = Observations(design, y, y.isnan(), len(lines) - len(places), torch.tensor(places))
     rows = torch.tensor(plan, dtype=torch.float64)[:, None]
-    run = match_to_plan(rows, found, torch.tensor([10.0]), independent=independent)
+    run = match_to_plan(rows, found, DesignSpace([0, 10]), independent=independent)
     columns = (part.flatten().tolist() for part in run)
     return [(x, None if skipped else y) for x, y, skipped in zip(*columns, strict=True)]
 

@@ -113,7 +113,9 @@ def test_spot_checks_notice_what_no_fingerprint_can_see(tmp_path, monkeypatch):
         cached(simulator, tmp_path, 512)
 
 
-@pytest.mark.parametrize("damage", ["y = (SELECT y FROM runs WHERE rowid = 4)", "y = zeroblob(9)", "cost = 0"])
+@pytest.mark.parametrize(
+    "damage", ["y = (SELECT y FROM runs WHERE rowid = 4)", "y = zeroblob(9)", "cost = 0"]
+)
 def test_a_damaged_chunk_is_run_again(tmp_path, damage):
     y = cached(line, tmp_path, 64)
     with closing(sqlite3.connect(tmp_path / "simulations.sqlite")) as database, database:

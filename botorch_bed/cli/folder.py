@@ -16,6 +16,7 @@ from botorch_bed.storage import RECORD, old_weights, result_files
 FORMAT_VERSION = 1
 SHEET, COMMAND, POSTERIOR = "design.csv", "command.json", "posterior.png"
 DESIGN_PLOT, CONVERGENCE_PLOT = "design.png", "convergence.png"
+_TABLES = (".csv", ".tsv", ".txt", ".dat", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def check_folder(folder: Path) -> None:
@@ -36,7 +37,8 @@ def _sign_of_use(folder: Path) -> str | None:
     if (folder / POSTERIOR).exists():
         return "a posterior has been inferred from it"
     saved = (folder / RECORD).stat().st_mtime
-    copies = [p for p in folder.glob("*.csv") if p.name != SHEET and p.lstat().st_mtime >= saved]
+    tables = (path for path in folder.iterdir() if path.suffix.lower() in _TABLES)
+    copies = [path for path in tables if path.name != SHEET and path.lstat().st_mtime >= saved]
     return f"{copies[0].name} has been saved beside it since" if copies else None
 
 

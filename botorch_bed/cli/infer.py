@@ -43,6 +43,9 @@ def infer(
     max_simulations: options.MaxSimulations = None,
     seed: options.Seed = 0,
     n_jobs: options.NumJobs = 1,
+    reestimate: Annotated[
+        bool, typer.Option("--reestimate", help="Keep the design, though the model has changed.")
+    ] = False,
     columns: options.Columns = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -58,7 +61,7 @@ def infer(
     if draws is not None and (draws.exists() or not draws.parent.is_dir()):
         raise InputError(f"Expected --draws to be a new file in an existing folder, not {draws}.")
     how = options.file_options(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
-    result, saved_names = _load(folder, source)
+    result, saved_names = _load(folder, source, reestimate)
     names = options.split_commas(outcomes) or saved_names
     model, space, plan = result.model, result.space, result.design.to(torch.float64)
     can_fail = model.simulator.on_failure == "missing"
@@ -66,7 +69,7 @@ def infer(
     typer.echo(found.reading)
     # An emulator is only ever fitted to rows that have passed a test of independence.
     independent = model.independent or isinstance(result.critic, Emulator)
-    run = match_to_plan(plan, found, space.bounds[1] - space.bounds[0], independent=independent)
+    run = match_to_plan(plan, found, space, independent=independent)
     typer.echo(_account(plan, run, space.names))
     posterior = result.posterior(
         run.y,
@@ -83,7 +86,7 @@ def infer(
     typer.echo(f"See {folder / POSTERIOR}.")
 
 
-def _load(folder: Path, source: str | None) -> tuple[DesignResult, list[str]]:
+def _load(folder: Path, source: str | None, reestimate: bool) -> tuple[DesignResult, list[str]]:
     """The result and its outcomes' names. Only `source`, which the user typed, is ever run."""
     read_record(folder)
     setup, names = read_command(folder) or (Setup("FILE.py:NAME"), [])
@@ -93,7 +96,8 @@ def _load(folder: Path, source: str | None) -> tuple[DesignResult, list[str]]:
             f"code. Name it again, as in --model {setup.source!r}."
         )
     model, problem = replace(setup, source=source or setup.source).load()
-    return load_result(folder, model), names or list(problem.outcomes if problem else ["y"])
+    result = load_result(folder, model, reestimate=reestimate)
+    return result, names or list(problem.outcomes if problem else ["y"])
 
 
 def _account(plan: Tensor, run: Run, variables: tuple[str, ...]) -> str:
@@ -117,6 +121,8 @@ def _account(plan: Tensor, run: Run, variables: tuple[str, ...]) -> str:
 
 def _write_draws(path: Path, posterior: Posterior, seed: int) -> None:
     columns = [escape(name) for name in posterior.names]
-    table = pd.DataFrame(posterior.sample(_NUM_DRAWS, seed).numpy(), columns=columns)
+    theta = posterior.sample(_NUM_DRAWS, seed)
+    # Under another model, a rival's parameters mean nothing, so their cells stay empty.
+    table = pd.DataFrame(theta.where(posterior.in_play(theta), torch.nan).numpy(), columns=columns)
     write_atomically(path, table.to_csv(index=False).encode())
     typer.echo(f"Wrote {path}.")

@@ -1,19 +1,17 @@
 """Putting the rows of a lab's file back in the order of the plan."""
 
 import warnings
-from collections import defaultdict, deque
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from botorch_bed.errors import BedWarning
+from botorch_bed.pending import match_rows
 from botorch_bed.sheets import Observations
-
-_MOST_PAIRS = 10_000_000
+from botorch_bed.space import DesignSpace
 
 
 class Run(NamedTuple):
@@ -24,18 +22,20 @@ class Run(NamedTuple):
     skipped: Tensor
 
 
-def match_to_plan(plan: Tensor, found: Observations, spans: Tensor, *, independent: bool) -> Run:
-    """`spans` is the width of each variable's range.
+def match_to_plan(
+    plan: Tensor, found: Observations, space: DesignSpace, *, independent: bool
+) -> Run:
+    """Independent rows give one run however the file is sorted.
 
-    Independent rows give one run however the file is sorted. For coupled rows the file's order
-    is the only thing that tells repeats apart, so it is kept among them.
+    For coupled rows the file's order is all that tells repeats apart, so it is kept among them.
     """
     planned, design, y = plan.numpy(), found.design.numpy().copy(), found.y.numpy()
-    spans_or_one = np.where(spans.numpy() > 0, spans.numpy(), 1.0)
+    spans = space.bounds.diff(dim=0)[0].numpy()
+    spans_or_one = np.where(spans > 0, spans, 1.0)
     ties = np.hstack([y, found.skipped.numpy()]) if independent else found.places.numpy()[:, None]
     order = np.lexsort(np.hstack([design, ties]).T[::-1])
     slots = np.empty(len(design), dtype=int)
-    slots[order] = _assign(planned, design[order], spans_or_one)
+    slots[order] = _assign(planned, design[order], space)
     unedited = _agree(planned, design, slots, spans_or_one)
     places = found.places.numpy()
     in_order = (
@@ -61,21 +61,9 @@ def _agree(plan: np.ndarray, rows: np.ndarray, slots: np.ndarray, spans: np.ndar
     return (np.abs(rows - planned) <= tolerance).all(1) & (slots < len(plan))
 
 
-def _assign(plan: np.ndarray, rows: np.ndarray, spans: np.ndarray) -> np.ndarray:
+def _assign(plan: np.ndarray, rows: np.ndarray, space: DesignSpace) -> np.ndarray:
     """A slot for each sorted row: an equal one, else the nearest left, else one beyond the plan."""
-    free: dict[tuple[float, ...], deque[int]] = defaultdict(deque)
-    for slot, row in enumerate(plan):
-        free[tuple(row)].append(slot)
-    slots = np.array([free[key].popleft() if free[key] else -1 for key in map(tuple, rows)])
-    edited = np.flatnonzero(slots < 0)
-    left = np.array([slot for key in sorted(free) for slot in free[key]], dtype=int)
-    if len(edited) * len(left) <= _MOST_PAIRS:
-        # Squared, so that rows which were all done a little late keep their order.
-        distances = cdist(rows[edited] / spans, plan[left] / spans) ** 2
-        chosen, partners = linear_sum_assignment(distances)
-    else:
-        chosen = partners = np.arange(min(len(edited), len(left)))
-    slots[edited[chosen]] = left[partners]
+    slots = match_rows(torch.from_numpy(rows), torch.from_numpy(plan), space, np.inf)
     slots[slots < 0] = len(plan) + np.arange((slots < 0).sum())
     return _keep_order_of_repeats(plan, slots)
 

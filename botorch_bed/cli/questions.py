@@ -1,6 +1,5 @@
 """`botorch-bed how-many` and `botorch-bed compare`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -59,7 +58,6 @@ def how_many(
         max_simulations=max_simulations,
         seed=seed,
         n_jobs=n_jobs,
-        progress=sys.stderr.isatty(),
         cache=cache,
     )
     table = curve.summary().reset_index().to_string(index=False, float_format="{:.3f}".format)

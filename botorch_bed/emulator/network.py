@@ -19,6 +19,7 @@ from botorch_bed.warp import Warp
 # Small chunks stay in the processor's cache, which is several times faster.
 _CHUNK = 4096
 _SCORE_CHUNK = 200_000
+_OUTPUTS_AT_ONCE = 20_000_000
 
 
 class Emulator(Critic):
@@ -119,11 +120,11 @@ class Emulator(Critic):
             else design.unique(dim=0, return_inverse=True)
         )
         warped, outcomes = self.theta_warp(theta).float(), self._prepare(y[:, None])
-        shared = len(theta) == 1
-        across = max(1, _SCORE_CHUNK // (q * (8 if shared and n > 8 else 1)))
+        shared, chunk = len(theta) == 1, min(_SCORE_CHUNK, _OUTPUTS_AT_ONCE // sum(self.sizes))
+        across = max(1, chunk // (q * (8 if shared and n > 8 else 1)))
         columns = []
         for block in warped.split(across, 1):
-            down = max(1, _SCORE_CHUNK // (block.shape[1] * q))
+            down = max(1, chunk // (block.shape[1] * q))
             outputs = self.on_grid(block, rows)[..., which] if shared else None
             scores = []
             for start in range(0, n, down):
@@ -176,6 +177,13 @@ class Emulator(Critic):
         For close thetas, the sum of metric * (difference in position)² is twice the KL divergence,
         with the body taken as normal.
         """
+        size = max(1, _OUTPUTS_AT_ONCE // (len(rows) * sum(self.sizes)))
+        positions, metrics = zip(
+            *(self._geometry(part, rows) for part in warped.split(size)), strict=True
+        )
+        return torch.cat(positions), torch.cat(metrics)
+
+    def _geometry(self, warped: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.on_grid(warped, rows).split(self.sizes)
         positions: list[Tensor] = []
         metrics: list[Tensor] = []

@@ -126,7 +126,7 @@ def _contains(space: DesignSpace, design: Tensor) -> bool:
     inside = ((design >= low - margin) & (design <= high + margin)).all(1)
     if not (inside | (design[:, None] == space.fixed).all(2).any(1)).all():
         return False
-    return bool((design > 0)[:, space.logarithmic].all())
+    return bool((design > 0)[:, [name in space.log_scale for name in space.names]].all())
 
 
 def _refined(

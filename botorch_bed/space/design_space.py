@@ -119,11 +119,6 @@ class DesignSpace:
         return torch.from_numpy(variables.varies & ~variables.discrete & (not self._rules.pool))
 
     @property
-    def logarithmic(self) -> Tensor:
-        """For each variable, whether it is on a log scale."""
-        return torch.tensor([column.log for column in self._rules.variables.columns])
-
-    @property
     def allows_repeats(self) -> bool:
         pool = self._rules.pool
         return not self._rules.gap_sizes and (pool is None or pool.replace)
