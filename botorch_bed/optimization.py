@@ -22,7 +22,6 @@ from botorch_bed.progress import Progress
 from botorch_bed.result import DesignResult
 from botorch_bed.seeding import split_seed
 from botorch_bed.simulators import Runner
-from botorch_bed.simulators.fingerprint import fingerprint, settled
 from botorch_bed.simulators.witness import Recorder
 from botorch_bed.space import DesignSpace, as_space
 from botorch_bed.threads import one_thread
@@ -75,7 +74,7 @@ def optimize_design(
         )
     space, q, searcher = as_space(space), check_count("q", q, MAX_MEASUREMENTS), as_method(method)
     space.check(q)
-    before, recorder = fingerprint(model.simulator), Recorder()
+    recorder = Recorder(model.simulator)
     runner = Runner(
         model.simulator,
         q,
@@ -97,7 +96,7 @@ def optimize_design(
             if not task.history:
                 raise
             result = _interrupted(task, searcher)
-    result.witness = recorder.witness(settled(before, fingerprint(model.simulator)))
+    result.witness = recorder.witness()
     if result.interrupted:
         warnings.warn("Interrupted. This is the best design so far.", BedWarning, stacklevel=3)
     elif result.timed_out:

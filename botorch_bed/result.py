@@ -22,7 +22,6 @@ from botorch_bed.methods import Checkpoint
 from botorch_bed.model import SimulatorModel
 from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.simulators import Runner
-from botorch_bed.simulators.fingerprint import fingerprint, settled
 from botorch_bed.simulators.witness import Recorder, Witness
 from botorch_bed.space import DesignSpace
 from botorch_bed.storage import another_model, read_result, write_result
@@ -122,6 +121,15 @@ class DesignResult:
         """Write JSON and safetensors files, which `load_result` reads."""
         write_result(Path(folder), self)
 
+    def check_simulator(self, folder: Path, runner: Runner) -> None:
+        """Refuse a result read from `folder` unless the model's simulator is its own."""
+        if self.witness is None:
+            change = self._find_change_in_worth(runner)
+        else:
+            change = self._find_change(runner, thorough=True)
+        if change is not None:
+            raise another_model(folder, f"its simulator is not this one, since {change}")
+
     def _warn_if_far_outside(self, design: Tensor) -> None:
         low, high = torch.cat([self.space.bounds, self.space.fixed]).aminmax(dim=0)
         far = ((design < 2 * low - high) | (design > 2 * high - low)) & (low < high)
@@ -157,9 +165,13 @@ class DesignResult:
         return f"its EIG of {self.eig.value:.2f} nats now comes out as {now.value:.2f}"
 
     def _reestimated(self) -> "DesignResult":
-        model, design, recorder = self.model, self.design.to("cpu", torch.float64), Recorder()
+        model, design, recorder = (
+            self.model,
+            self.design.to("cpu", torch.float64),
+            Recorder(self.model.simulator),
+        )
         runner = Runner(model.simulator, len(design), recorder=recorder)
-        before, count = fingerprint(model.simulator), held_out_size(len(design), None)
+        count = held_out_size(len(design), None)
         model.check(runner, design, split_seed(self.seed, "checks"))
         critic = None if model.likelihood else learn_critic(model, design, runner, count, self.seed)
         scorer = model.likelihood or critic
@@ -169,7 +181,7 @@ class DesignResult:
             eig=summarize(*held_out_terms(model, scorer, design, runner, count, self.seed)),
             num_simulations=self.num_simulations + runner.num_simulations,
             critic=critic,
-            witness=recorder.witness(settled(before, fingerprint(model.simulator))),
+            witness=recorder.witness(),
         )
 
     def _critic_of_theta(self, runner: Runner, seed: int) -> Critic:
@@ -199,11 +211,5 @@ def load_result(
     result = DesignResult(**read_result(Path(folder), model, design_only=reestimate))
     if reestimate:
         return result._reestimated()
-    runner = Runner(model.simulator, len(result.design))
-    if result.witness is None:
-        change = result._find_change_in_worth(runner)
-    else:
-        change = result._find_change(runner, thorough=True)
-    if change is not None:
-        raise another_model(Path(folder), f"its simulator is not this one, since {change}")
+    result.check_simulator(Path(folder), Runner(model.simulator, len(result.design)))
     return result

@@ -19,7 +19,7 @@ from torch.distributions import Normal
 
 import botorch_bed as bed
 from botorch_bed.simulators import Job, Runner
-from botorch_bed.simulators.fingerprint import edits, fingerprint, fingerprint_around
+from botorch_bed.simulators.fingerprint import edits, fingerprint, fingerprint_around, sealed
 
 DESIGN = torch.tensor([[-2.0], [2.0]], dtype=torch.float64)
 CEILING = 1e9
@@ -138,8 +138,9 @@ def test_a_fingerprint_follows_values_and_passes_over_a_simulators_own_state(set
         return wrap(lambda theta, design, rng: calls.append(settings) or line(theta, design, rng))
 
     model = make([settings, 0.5])
-    saved = fingerprint(model.simulator)
-    assert saved == fingerprint(make(eval(repr([settings, 0.5]), vars(np))).simulator)
+    saved = sealed(fingerprint(model.simulator))
+    assert saved == sealed(fingerprint(make(eval(repr([settings, 0.5]), vars(np))).simulator))
+    assert "settings" not in str(saved)
     model.simulate([0, 0], DESIGN)
     assert not edits(
         saved, fingerprint_around(model.simulator, lambda: model.simulate([0, 0], DESIGN))

@@ -20,10 +20,11 @@ from botorch_bed.files import write_atomically
 from botorch_bed.inference import Posterior
 from botorch_bed.plots import plot_posterior
 from botorch_bed.problems import PROBLEMS
-from botorch_bed.result import DesignResult, load_result
+from botorch_bed.result import DesignResult
 from botorch_bed.sheets import read_observations
 from botorch_bed.sheets.names import escape
-from botorch_bed.storage import read_record
+from botorch_bed.simulators import Runner
+from botorch_bed.storage import read_record, read_result
 
 _NUM_DRAWS = 4000
 _MOST_EDITS_SHOWN = 10
@@ -67,6 +68,9 @@ def infer(
     can_fail = model.simulator.on_failure == "missing"
     found = read_observations(observations, space, names, allow_failures=can_fail, **how)
     typer.echo(found.reading)
+    checker = Runner(model.simulator, len(plan), max_simulations=max_simulations)
+    if not reestimate:
+        result.check_simulator(folder, checker)
     # An emulator is only ever fitted to rows that have passed a test of independence.
     independent = model.independent or isinstance(result.critic, Emulator)
     run = match_to_plan(plan, found, space, independent=independent)
@@ -76,7 +80,7 @@ def infer(
         run.design,
         skipped=run.skipped,
         seed=seed,
-        max_simulations=max_simulations,
+        max_simulations=max_simulations and max(1, checker.affordable(0)),
         n_jobs=n_jobs,
     )
     typer.echo(f"\n{summary_table(posterior.summary())}\n")
@@ -96,7 +100,7 @@ def _load(folder: Path, source: str | None, reestimate: bool) -> tuple[DesignRes
             f"code. Name it again, as in --model {setup.source!r}."
         )
     model, problem = replace(setup, source=source or setup.source).load()
-    result = load_result(folder, model, reestimate=reestimate)
+    result = DesignResult(**read_result(folder, model, design_only=reestimate))
     return result, names or list(problem.outcomes if problem else ["y"])
 
 

@@ -1,7 +1,8 @@
 """What a simulator's code says and reads, so that an edit shows even where few runs feel it.
 
 A fingerprint maps the name of each function and constant within the simulator's reach to its kind
-and a hash. It holds no values. Libraries' own code and settings are left out.
+and a hash. What is saved is `sealed`, and holds neither names nor values.
+Libraries' own code and settings are left out.
 """
 
 import functools
@@ -51,6 +52,11 @@ def settled(before: Fingerprint, after: Fingerprint) -> Fingerprint:
     return before | dict.fromkeys(changed, STATE)
 
 
+def sealed(plain: Fingerprint) -> Fingerprint:
+    """With hashes for names, which can be paths or the keys of private data."""
+    return {_hash(name.encode(errors="replace")): entry for name, entry in plain.items()}
+
+
 def fingerprint_around(simulator: Simulator, run: Callable[[], object]) -> Fingerprint:
     before = fingerprint(simulator)
     run()
@@ -60,14 +66,16 @@ def fingerprint_around(simulator: Simulator, run: Callable[[], object]) -> Finge
 def edits(
     saved: Fingerprint, now: Fingerprint, kinds: str = CODE + NUMBER + WHOLE + FLAG
 ) -> list[str]:
-    """The names of what has been edited, among entries of these kinds.
+    """The names of what has been edited, among entries of these kinds. `saved` is sealed.
 
     A simulator that counts or logs its calls has limits and switches to go with that, so then only
     its code and its fractional numbers are compared.
     """
     if STATE in (*saved.values(), *now.values()):
         kinds = kinds.replace(WHOLE, "").replace(FLAG, "")
-    pairs = {name: (saved[name], now[name]) for name in saved if name in now}
+    pairs = {
+        n: (saved[key], now[n]) for n, key in zip(now, sealed(now), strict=True) if key in saved
+    }
     return [
         name
         for name, (old, new) in pairs.items()
@@ -85,11 +93,15 @@ class _Walk:
             return
         with suppress(Exception):  # an object that cannot be read is left to the replays
             if (leaf := _leaf(value)) is not None:
-                self.found[name] = leaf[0] + hashlib.blake2b(leaf[1], digest_size=8).hexdigest()
+                self.found[name] = leaf[0] + _hash(leaf[1])
             elif id(value) not in self.seen:
                 self.seen[id(value)] = value
                 for label, part in _parts(value):
                     self.visit(name + label, part, depth + 1)
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
 def _leaf(value: Any) -> tuple[str, bytes] | None:

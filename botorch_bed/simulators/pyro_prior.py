@@ -67,10 +67,12 @@ class TracedPrior(Prior):
     def is_steady(self) -> bool:
         """Whether the density stays the same as the design and the other sites change."""
         program, theta = self.program, self.covering.sample(_NUM_COMPARED, seed=0)
+        suspects = (program.flow.suspects.get(name, ()) for name in program.parameters)
+        outside = frozenset().union(*suspects) - set(program.parameters)
         others = {
-            name: TorchBlock(name, program.prior_sites[name]["fn"])
-            for name in frozenset().union(*map(program.flow.suspects.get, program.parameters))  # type: ignore[arg-type]
-            if name not in program.parameters and program.prior_sites[name]["value"].numel() == 1
+            name: TorchBlock(name, site["fn"])
+            for name, site in program.prior_sites.items()
+            if name in outside and site["value"].numel() == 1
         }
         with seeded(1):
             try:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from botorch_bed.errors import BedWarning, InputError
 from botorch_bed.simulators.base import Simulator
-from botorch_bed.simulators.fingerprint import Fingerprint, fingerprint
+from botorch_bed.simulators.fingerprint import Fingerprint, fingerprint, sealed
 
 FORMAT_VERSION = 2
 _TABLES = (
@@ -141,7 +141,7 @@ class SimulationStore:
 
 
 def _register(database: sqlite3.Connection, maker: Fingerprint) -> str:
-    text = json.dumps(maker, sort_keys=True)
+    text = json.dumps(sealed(maker), sort_keys=True)
     database.execute("INSERT OR REPLACE INTO makers VALUES (?, ?)", (_checksum(text), text))
     return _checksum(text)
 

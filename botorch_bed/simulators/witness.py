@@ -9,7 +9,16 @@ from torch import Tensor
 
 from botorch_bed.seeding import split_seed
 from botorch_bed.simulators.base import Simulator
-from botorch_bed.simulators.fingerprint import NUMBER, WHOLE, Fingerprint, edits, fingerprint_around
+from botorch_bed.simulators.fingerprint import (
+    NUMBER,
+    WHOLE,
+    Fingerprint,
+    edits,
+    fingerprint,
+    fingerprint_around,
+    sealed,
+    settled,
+)
 from botorch_bed.simulators.jobs import Job
 
 _NUM_SUMS = 8
@@ -67,7 +76,8 @@ class Witness:
 class Recorder:
     """Keeps the first chunk of a search and the latest ones, which are at its final design."""
 
-    def __init__(self) -> None:
+    def __init__(self, simulator: Simulator) -> None:
+        self.simulator, self.before = simulator, fingerprint(simulator)
         self.chunks: list[tuple[Job, Tensor]] = []
 
     def add(self, job: Job, y: Tensor) -> None:
@@ -80,9 +90,10 @@ class Recorder:
         ):
             del self.chunks[1]
 
-    def witness(self, fingerprint: Fingerprint) -> Witness | None:
+    def witness(self) -> Witness | None:
         samples = [Sample(job, sums_of(y)) for job, y in self.chunks]
-        return Witness(fingerprint, samples) if samples else None
+        now = settled(self.before, fingerprint(self.simulator))
+        return Witness(sealed(now), samples) if samples else None
 
 
 def sums_of(y: Tensor) -> Tensor:
