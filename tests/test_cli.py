@@ -229,7 +229,7 @@ def test_negative_bounds_gaps_and_names():
         "design sims.py:line --bounds -10:10 --bounds dose=-3:-1 --min-gap dose=0.9 -q 3 "
         "--outcomes =cost --method random --max-simulations 900"
     )
-    sheet = pd.read_csv("run/design.csv")
+    sheet = pd.read_csv("run/design.csv", float_precision="round_trip")
     assert list(sheet) == ["x1", "dose", "'=cost"]
     assert np.diff(np.sort(sheet.dose)).min() >= 0.9 and sheet.dose.between(-3, -1).all()
 

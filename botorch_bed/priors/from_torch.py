@@ -64,7 +64,7 @@ class TorchBlock(Block):
 
     def sample(self, count: int, seed: int) -> Tensor:
         with seeded(seed):
-            draws = self.distribution.sample((count,))
+            draws = self.distribution.sample(torch.Size([count]))
         return draws.reshape(count, self.shape.numel()).to("cpu", torch.float64)
 
     def declared_supports(self, draws: Tensor) -> list[Support] | None:
