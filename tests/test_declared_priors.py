@@ -89,6 +89,19 @@ def test_a_black_box_learns_what_a_rare_state_looks_like():
     assert posterior.summary()["mean"].item() > 0.99
 
 
+def test_a_rare_state_of_coupled_rows_can_become_certain():
+    def simulator(theta, design, rng):
+        shared = rng.normal(theta[:, 1:], 0.3)
+        return rng.normal(5 * theta[:, :1] * design[:, 0] + shared, 0.3)
+
+    model = bed.SimulatorModel.from_numpy(
+        simulator, {"z": stats.bernoulli(1e-4), "b": stats.norm()}
+    )
+    # The exact log odds on z are 60.
+    updated = model.condition_on_observations([0, 1], [0, 5], max_simulations=6000, seed=0)
+    assert updated.prior.summary().loc["z", "mean"] > 0.99
+
+
 def test_a_state_of_probability_zero_stays_impossible():
     posterior = observed({"state": dist.Categorical(torch.tensor([0.5, 0.5, 0.0]))}, 2.0, count=400)
     assert (posterior.sample(100, 0) == 1).all()

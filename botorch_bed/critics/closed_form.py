@@ -11,6 +11,27 @@ _MOST_RAW_OUTCOMES = 4
 _MOST_REGRESSORS = 200
 
 
+class LinearSummary:
+    """A run's outcomes if they are few, and otherwise the linear estimate of `values` from them."""
+
+    def __init__(self, values: Tensor, y: Tensor) -> None:
+        self.outcomes = Outcomes(*y.shape[1:])
+        self.outcomes.standardize(y)
+        features = self._features(y)
+        self.weights = torch.eye(features.shape[1], dtype=torch.float64)[:, features.std(0) > 0]
+        if not 0 < self.weights.shape[1] <= _MOST_RAW_OUTCOMES:
+            left, sizes, right = torch.linalg.svd(features - features.mean(0), full_matrices=False)
+            gains = (sizes / (sizes**2 + 1e-6))[:_MOST_REGRESSORS, None]
+            self.weights = right[:_MOST_REGRESSORS].T @ (gains * left.T[:_MOST_REGRESSORS] @ values)
+
+    def __call__(self, y: Tensor) -> Tensor:
+        return self._features(y) @ self.weights
+
+    def _features(self, y: Tensor) -> Tensor:
+        warped, _, failed = self.outcomes(y).chunk(3, 2)
+        return torch.cat([warped, failed], 2).flatten(1).double()
+
+
 class ClosedFormCritic:
     """The density ratio of a mixture of normals, fitted to the targets and a summary of y.
 
@@ -21,18 +42,11 @@ class ClosedFormCritic:
     def __init__(self, prior: Prior, targets: Targets | None, theta: Tensor, y: Tensor) -> None:
         self.prior, self.targets = prior, targets
         self.normalized = targets is None and prior.normalized and not prior.discrete.any()
-        self.outcomes = Outcomes(*y.shape[1:])
-        self.outcomes.standardize(y)
-        values, features = self._values(theta), self._features(y)
-        self.weights = torch.eye(features.shape[1], dtype=torch.float64)[:, features.std(0) > 0]
-        if not 0 < self.weights.shape[1] <= _MOST_RAW_OUTCOMES:
-            left, sizes, right = torch.linalg.svd(features - features.mean(0), full_matrices=False)
-            gains = (sizes / (sizes**2 + 1e-6))[:_MOST_REGRESSORS, None]
-            self.weights = right[:_MOST_REGRESSORS].T @ (gains * left.T[:_MOST_REGRESSORS] @ values)
-        self.mixture = fit_mixture(torch.cat([values, features @ self.weights], 1), (1, 5))
+        self.summary = LinearSummary(values := self._values(theta), y)
+        self.mixture = fit_mixture(torch.cat([values, self.summary(y)], 1), (1, 5))
 
     def __call__(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
-        values, summary = self._values(theta), (self._features(y) @ self.weights)[:, None]
+        values, summary = self._values(theta), self.summary(y)[:, None]
         size, shape = values.shape[2], (len(y), theta.shape[1], -1)
         joint = self._log_density(
             torch.cat([values.expand(shape), summary.expand(shape)], 2), slice(None)
@@ -50,10 +64,6 @@ class ClosedFormCritic:
             if self.targets is None
             else self.targets.warp(self.targets(theta))
         )
-
-    def _features(self, y: Tensor) -> Tensor:
-        warped, _, failed = self.outcomes(y).chunk(3, 2)
-        return torch.cat([warped, failed], 2).flatten(1).double()
 
     def _log_density(self, points: Tensor, columns: slice) -> Tensor:
         return marginal(self.mixture, columns).log_prob(points)

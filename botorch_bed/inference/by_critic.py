@@ -11,6 +11,7 @@ from botorch_bed.inference.diagnostics import check_size, is_unusual, posterior_
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
 from botorch_bed.inference.smc import renew, temper
+from botorch_bed.inference.state_odds import NUM_RUNS, with_state_odds
 from botorch_bed.mi_bounds import InfoNCE
 from botorch_bed.priors import DrawsPrior, Prior
 from botorch_bed.seeding import generator, split_seed
@@ -33,14 +34,36 @@ def infer_by_critic(
     skipped: Tensor,
     seed: int,
 ) -> tuple[Posterior, Critic]:
-    """Condition on one run. Also returns the critic that holds for any outcome of this design."""
+    """Condition on one run. Also returns the critic that holds for any outcome of this design.
+
+    A critic from a search has hardly seen a rare state, so then a new one is trained.
+    """
+    belief = Posterior.of(prior, seed)
+    if not prior.has_rare_states:
+        return _infer(runner, prior, belief, critic, design, y, skipped, seed)
+    with runner.keeping(min(NUM_RUNS, runner.affordable(5 * NUM_RUNS) // 5)):
+        posterior, critic = _infer(runner, prior, belief, None, design, y, skipped, seed)
+    run, seed = Evidence(critic, design, y), split_seed(seed, "state odds")
+    return with_state_odds(runner, belief, posterior, run, skipped, seed), critic
+
+
+def _infer(
+    runner: Runner,
+    prior: Prior,
+    belief: Posterior,
+    critic: Critic | None,
+    design: Tensor,
+    y: Tensor,
+    skipped: Tensor,
+    seed: int,
+) -> tuple[Posterior, Critic]:
     fit = partial(_RECIPE.fit, runner, targets=None, design=design, skipped=skipped)
     if critic is None:
         count = min(_FIT_RUNS, runner.affordable(2 * _FIT_RUNS) * 2 // 3)
         source = prior.covering
         recipe = CriticRecipe() if source.normalized else _RECIPE
         critic = recipe.fit(runner, source, None, design, count=count, seed=seed, skipped=skipped)
-    belief, evidence = Posterior.of(prior, seed), Evidence(critic, design, y)
+    evidence = Evidence(critic, design, y)
     posterior, trained_on = belief.updated(evidence, seed), prior
     for attempt in range(_MOST_REFINEMENTS):
         own_seed = split_seed(seed, "refine", attempt)

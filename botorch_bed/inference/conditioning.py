@@ -117,7 +117,6 @@ def condition(
                 critic is not None
                 and critic.targets is None
                 and taken.all()
-                and not prior.has_rare_states
                 and not isinstance(critic, Emulator)
             )
             posterior, learned = infer_by_critic(

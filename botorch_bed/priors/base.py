@@ -15,7 +15,7 @@ from botorch_bed.warp import Warp
 
 _NUM_REFERENCE_DRAWS = 4096
 _MOST_LEVELS = 32
-_RARE = 0.05  # a state's probability, over the share of covering draws that it gets
+_RARE = 0.2  # a state's probability, over the share of covering draws that it gets
 
 
 class Prior(ABC):

@@ -15,6 +15,7 @@ from botorch_bed.seeding import generator, seeded
 # Fewer distinct rows than this are a list of the only possibilities, and no sample of a continuum.
 _FEWEST_IN_A_SAMPLE = 100
 _MOST_FITTED = 10_000
+_ATOM_SHARE = 0.03
 
 
 class DrawsPrior(Prior):
@@ -45,7 +46,9 @@ class DrawsPrior(Prior):
     def can_be_smoothed(self) -> bool:
         """Whether every parameter varies smoothly, and none is a sum of multiples of the others."""
         is_whole = (self.draws == self.draws.round()).all(0)
-        if (self.discrete | is_whole).any() or not self.is_sample():
+        # A value that many draws share, such as an exact 0, would be lost.
+        has_atom = (self.draws == self.draws.mode(0).values).double().mean(0) > _ATOM_SHARE
+        if (self.discrete | is_whole | has_atom).any() or not self.is_sample():
             return False
         correlations = torch.atleast_2d(self.draws.T.corrcoef())
         return bool(torch.linalg.eigvalsh(correlations)[0] > 1e-10)
