@@ -216,6 +216,21 @@ def test_params_are_read_from_the_store_and_never_written_to_it():
     assert torch.allclose(y[0], 3 * X, atol=1e-4)
 
 
+def test_modules_with_one_name_keep_their_own_params():
+    class Noisy(pyro.nn.PyroModule):
+        def __init__(self, sd):
+            super().__init__()
+            self.sd = pyro.nn.PyroParam(torch.tensor(sd), dist.constraints.positive)
+
+        def forward(self, design):
+            rows(design, normal("s") * design[..., 0], self.sd)
+
+    for sd in (0.1, 2.0):
+        y = from_pyro(Noisy(sd)).simulate(torch.zeros(2000, 1), [1.0], seed=0)
+        assert y.std().item() == pytest.approx(sd, rel=0.07)
+    assert "sd" not in pyro.get_param_store()
+
+
 def rare_parent(design):
     a = pyro.sample("a", dist.Bernoulli(1e-4))
     rows(design, pyro.sample("s", dist.Normal(0.0, 0.01 + 3 * a)) * design[..., 0])

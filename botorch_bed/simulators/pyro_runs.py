@@ -107,8 +107,10 @@ def run_model(
     def run(dtype: torch.dtype) -> Sites:
         recorder = _Recorder(constants, fixed or {}, changed, dtype, until)
         # The block hides these sites from any Pyro handler that the caller is under.
+        store = pyro.get_param_store()
         with (
             suppress(_Finished),
+            store.scope(store.get_state()),  # a PyroModule writes to it past every handler
             poutine.block(),
             recorder,
             nullcontext() if plate is None else pyro.plate("_particles", plate[0], dim=plate[1]),

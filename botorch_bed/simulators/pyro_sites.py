@@ -1,6 +1,7 @@
 """Reading a Pyro model: which sites are theta, which are observed, and how it broadcasts."""
 
 import difflib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -141,6 +142,8 @@ class PyroProgram:
             if name not in found:
                 close = difflib.get_close_matches(name, found, 1)
                 guess = f" Did you mean {close[0]!r}?" if close else ""
+                if any(re.fullmatch(rf"{re.escape(name)}\W?_?\d+\W?", site) for site in found):
+                    guess = " Sample all the rows at one site, in a plate, rather than in a loop."
                 raise InputError(
                     f"The Pyro model has no {role} site {name!r}. Choose from {found}.{guess}"
                 )
