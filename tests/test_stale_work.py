@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import sqlite3
+import time
 import types
 from contextlib import closing
 from pathlib import Path
@@ -19,7 +20,12 @@ from torch.distributions import Normal
 
 import botorch_bed as bed
 from botorch_bed.simulators import Job, Runner
-from botorch_bed.simulators.fingerprint import edits, fingerprint, fingerprint_around, sealed
+from botorch_bed.simulators.fingerprint import (
+    fingerprint,
+    fingerprint_around,
+    sealed,
+    telling_edits,
+)
 
 DESIGN = torch.tensor([[-2.0], [2.0]], dtype=torch.float64)
 CEILING = 1e9
@@ -102,6 +108,23 @@ def test_an_edit_that_changes_nothing_is_paid_for_once(tmp_path):
     assert torch.equal(cached(Instrument(1e8), tmp_path, 64), y)
 
 
+@pytest.mark.filterwarnings("ignore:Since the simulations")
+def test_undoing_an_edit_restores_the_whole_cache(tmp_path):
+    def run(ceiling):
+        calls = []
+        cached(
+            lambda theta, design, rng: calls.append(1) or capped(theta, design, rng, ceiling),
+            tmp_path,
+            256,
+        )
+        return len(calls)
+
+    assert run(1e9) == 32
+    with pytest.raises(bed.InputError, match="different simulator"):
+        run(5.0)
+    assert run(1e9) <= 2
+
+
 def test_spot_checks_notice_what_no_fingerprint_can_see(tmp_path, monkeypatch):
     def simulator(theta, design, rng):
         return capped(theta, design, rng, float(os.environ["TOP"]))
@@ -142,10 +165,10 @@ def test_a_fingerprint_follows_values_and_passes_over_a_simulators_own_state(set
     assert saved == sealed(fingerprint(make(eval(repr([settings, 0.5]), vars(np))).simulator))
     assert "settings" not in str(saved)
     model.simulate([0, 0], DESIGN)
-    assert not edits(
+    assert not telling_edits(
         saved, fingerprint_around(model.simulator, lambda: model.simulate([0, 0], DESIGN))
     )
-    assert edits(saved, fingerprint(make([settings, 0.6]).simulator))
+    assert telling_edits(saved, fingerprint(make([settings, 0.6]).simulator))
 
 
 def saved(simulator, folder, **options):
@@ -169,6 +192,23 @@ def test_a_result_opens_for_its_simulator_and_for_no_other(way, monkeypatch, tmp
     assert bed.load_result(tmp_path, wrap(make(1e9))).eig == result.eig
     with pytest.raises(bed.InputError, match=r"another model.*reestimate"):
         bed.load_result(tmp_path, wrap(make(5.0)))
+
+
+class Counting:
+    def __init__(self, ceiling):
+        self.calls, self.ceiling, self.started = 0, ceiling, time.time()
+
+    def __call__(self, theta, design, rng):
+        self.calls += 1
+        return capped(theta, design, rng, self.ceiling)
+
+
+def test_a_count_of_calls_and_a_start_time_neither_are_edits_nor_hide_one(tmp_path):
+    saved(Counting(1000), tmp_path)
+    bed.load_result(tmp_path, wrap(same := Counting(1000)))
+    assert same.calls == 1
+    with pytest.raises(bed.InputError, match="other outcomes"):
+        bed.load_result(tmp_path, wrap(Counting(5)))
 
 
 def test_a_result_opens_for_a_simulator_that_was_only_rewritten(tmp_path):

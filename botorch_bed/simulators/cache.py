@@ -10,10 +10,10 @@ from botorch_bed.errors import BedWarning
 from botorch_bed.simulators.base import Simulator
 from botorch_bed.simulators.fingerprint import (
     Fingerprint,
-    edits,
     fingerprint,
     fingerprint_around,
     settled,
+    telling_edits,
 )
 from botorch_bed.simulators.jobs import Attempt, Job, attempt_all
 from botorch_bed.simulators.store import SimulationStore, Stored
@@ -45,7 +45,7 @@ class SimulationCache:
         hits = {i: hit for i, hit in found if hit is not None and keys[i] not in self._written}
         checked = self._first_check(jobs, hits) if hits and not self._edited else []
         doubted = [
-            i for i, hit in hits.items() if self._edits_since(hit.maker) and i not in checked
+            i for i, hit in hits.items() if self._edits_since(hit.makers) and i not in checked
         ]
         trusted = {i: hit for i, hit in hits.items() if i not in {*doubted, *checked}}
         fresh = [*doubted, *self._spot_checks(jobs, trusted)]
@@ -53,10 +53,12 @@ class SimulationCache:
         attempts = attempt_all(self.simulator, [jobs[i] for i in fresh], self.n_jobs)
         for index, (blocks, cost) in zip(fresh, attempts, strict=True):
             y = self.simulator.stack(blocks, jobs[index].design.shape[-2])
+            makers = []
             if index in hits:
-                self._compare(y, hits.pop(index))
+                self._compare(y, stored := hits.pop(index))
+                makers = stored.makers.split()
             if keys[index] not in self._written and index not in trusted:
-                self.store.put(keys[index], Stored(y, cost, self._own_maker()))
+                self.store.put(keys[index], Stored(y, cost, " ".join([*makers, self._own_maker()])))
                 self._written.add(keys[index])
             yield index, ([y], cost)
         for index, hit in hits.items():
@@ -86,7 +88,7 @@ class SimulationCache:
         return chosen
 
     def _compare(self, y: torch.Tensor, stored: Stored) -> None:
-        edited = self._edits_since(stored.maker)
+        edited = self._edits_since(stored.makers)
         # A chunk that failed whole may not have shown how many outcomes there are.
         same = (y.isnan().all() and stored.y.isnan().all()) or (
             y.shape == stored.y.shape and torch.allclose(y, stored.y, 1e-9, 0, equal_nan=True)
@@ -102,13 +104,15 @@ class SimulationCache:
                 stacklevel=1,
             )
 
-    def _edits_since(self, maker: str) -> list[str]:
-        if maker not in self._edited:
-            saved = self.store.fingerprint_of(maker)
-            self._edited[maker] = (
-                ["its record"] if saved is None else edits(saved, self._fingerprint)
+    def _edits_since(self, makers: str) -> list[str]:
+        """The fewest edits from any of the simulators that have given a chunk."""
+        if makers not in self._edited:
+            saved = map(self.store.fingerprint_of, makers.split())
+            found = (
+                ["its record"] if s is None else telling_edits(s, self._fingerprint) for s in saved
             )
-        return self._edited[maker]
+            self._edited[makers] = min(found, key=len)
+        return self._edited[makers]
 
     def _own_maker(self) -> str:
         if self._maker is None:

@@ -14,6 +14,7 @@ import os
 import site
 import sys
 import sysconfig
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,7 @@ from botorch_bed.simulators.base import Simulator
 Fingerprint = dict[str, str]
 # The kinds. The simulator changes STATE by itself, as it does a counter of its calls.
 CODE, NUMBER, WHOLE, FLAG, STATE = "cnwf~"
+_ALL_KINDS = CODE + NUMBER + WHOLE + FLAG
 
 _LIBRARIES = tuple(
     {*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.getusersitepackages()}
@@ -36,6 +38,7 @@ _LIBRARIES = tuple(
 )
 # Their objects hold a model's numbers. Those of others, such as loggers, hold the process's.
 _HOLDERS = ("argparse", "botorch", "gpytorch", "pyro", "scipy", "sklearn", "torch", "types")
+_IMPORTED, _LONGEST_START = time.monotonic(), 60.0
 _MOST_ENTRIES, _DEEPEST, _LARGEST_FILE = 20_000, 16, 100_000_000
 
 
@@ -63,16 +66,8 @@ def fingerprint_around(simulator: Simulator, run: Callable[[], object]) -> Finge
     return settled(before, fingerprint(simulator))
 
 
-def edits(
-    saved: Fingerprint, now: Fingerprint, kinds: str = CODE + NUMBER + WHOLE + FLAG
-) -> list[str]:
-    """The names of what has been edited, among entries of these kinds. `saved` is sealed.
-
-    A simulator that counts or logs its calls has limits and switches to go with that, so then only
-    its code and its fractional numbers are compared.
-    """
-    if STATE in (*saved.values(), *now.values()):
-        kinds = kinds.replace(WHOLE, "").replace(FLAG, "")
+def edits(saved: Fingerprint, now: Fingerprint, kinds: str = _ALL_KINDS) -> list[str]:
+    """The names of what has been edited, among entries of these kinds. `saved` is sealed."""
     pairs = {
         n: (saved[key], now[n]) for n, key in zip(now, sealed(now), strict=True) if key in saved
     }
@@ -81,6 +76,14 @@ def edits(
         for name, (old, new) in pairs.items()
         if old != new and STATE not in (old, new) and (old[0] in kinds or new[0] in kinds)
     ]
+
+
+def telling_edits(saved: Fingerprint, now: Fingerprint, kinds: str = _ALL_KINDS) -> list[str]:
+    """As `edits`, but a simulator that counts or logs its calls has limits and switches to go
+    with that, so then its whole numbers and flags tell nothing by themselves."""
+    if STATE in (*saved.values(), *now.values()):
+        kinds = kinds.replace(WHOLE, "").replace(FLAG, "")
+    return edits(saved, now, kinds)
 
 
 class _Walk:
@@ -92,12 +95,23 @@ class _Walk:
         if len(self.found) > _MOST_ENTRIES or depth > _DEEPEST:
             return
         with suppress(Exception):  # an object that cannot be read is left to the replays
+            if isinstance(value, float) and _is_clock_reading(value):
+                return
             if (leaf := _leaf(value)) is not None:
                 self.found[name] = leaf[0] + _hash(leaf[1])
             elif id(value) not in self.seen:
                 self.seen[id(value)] = value
                 for label, part in _parts(value):
                     self.visit(name + label, part, depth + 1)
+
+
+def _is_clock_reading(value: float) -> bool:
+    """A start time, as kept for a log, is new in every process and changes no outcome."""
+    age = time.monotonic() - _IMPORTED + _LONGEST_START
+    clocks = (time.time(), time.perf_counter(), time.monotonic())
+    return value != round(value, 4) and any(
+        max(now - age, now / 2) < value <= now for now in clocks
+    )
 
 
 def _hash(content: bytes) -> str:

@@ -27,11 +27,11 @@ _TABLES = (
 
 
 class Stored(NamedTuple):
-    """A chunk's outcomes, the simulations that they took, and which simulator made them."""
+    """A chunk's outcomes, the simulations they took, and the ids of simulators that gave them."""
 
     y: Tensor
     cost: int
-    maker: str
+    makers: str
 
 
 class SimulationStore:
@@ -98,7 +98,7 @@ class SimulationStore:
 
     def put(self, key: str, chunk: Stored) -> None:
         with self._connection() as database:
-            _put(database, key, save({"y": chunk.y.contiguous()}), chunk.cost, chunk.maker)
+            _put(database, key, save({"y": chunk.y.contiguous()}), chunk.cost, chunk.makers)
 
     def _migrate_from_1(self, simulator: Simulator) -> None:
         """Version 1 had no checksums, and knew a simulator by a hash of its source alone."""

@@ -18,6 +18,7 @@ from botorch_bed.simulators.fingerprint import (
     fingerprint_around,
     sealed,
     settled,
+    telling_edits,
 )
 from botorch_bed.simulators.jobs import Job
 
@@ -37,7 +38,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Witness:
-    """The simulator's fingerprint, the search's first chunk, and its last ones."""
+    """The simulator's fingerprint, the search's first chunk, and a few others."""
 
     fingerprint: Fingerprint
     samples: list[Sample]
@@ -52,7 +53,7 @@ class Witness:
         """
         first, runs = self.samples[0], []
         now = fingerprint_around(simulator, lambda: runs.append(sums_of(replay(first.job))))
-        if constants := edits(self.fingerprint, now, NUMBER + WHOLE):
+        if constants := telling_edits(self.fingerprint, now, NUMBER + WHOLE):
             return f"{', '.join(constants[:5])} changed"
         edited, repeats = edits(self.fingerprint, now), _same(runs[0], first.sums)
         if repeats and not edited:
@@ -68,22 +69,28 @@ class Witness:
         other = torch.cat([sums_of(replay(job)) for job in jobs])
         if ((found - saved).abs() <= _ROUNDING * (found - other).abs().mean(0)).all():
             return None
-        if edited:
+        if edited := telling_edits(self.fingerprint, now):
             return f"{', '.join(edited[:5])} changed, and it gives other outcomes"
         return None if _are_alike(saved, found, other) else "it gives other outcomes"
 
 
 class Recorder:
-    """Keeps the first chunk of a search and the latest ones, which are at its final design."""
+    """Keeps a search's first chunk, the latest ones, which are at its final design, and those with
+    its highest and its lowest outcome, which a new limit would meet first."""
 
     def __init__(self, simulator: Simulator) -> None:
         self.simulator, self.before = simulator, fingerprint(simulator)
         self.chunks: list[tuple[Job, Tensor]] = []
+        self.extremes: dict[int, tuple[float, tuple[Job, Tensor]]] = {}
 
     def add(self, job: Job, y: Tensor) -> None:
         if job.design.ndim == 3 or y.requires_grad:
             return
         self.chunks.append((Job(job.theta.clone(), job.design.clone(), job.seed), y))
+        for sign in (1, -1):
+            reach = (sign * y).nan_to_num(-torch.inf).max().item()
+            if reach > self.extremes.get(sign, (-torch.inf,))[0]:
+                self.extremes[sign] = reach, self.chunks[-1]
         while len(later := self.chunks[2:]) and (
             sum(len(job.theta) for job, _ in later) >= _MOST_RUNS
             or sum(job.design.numel() for job, _ in later) > _MOST_VALUES
@@ -91,7 +98,8 @@ class Recorder:
             del self.chunks[1]
 
     def witness(self) -> Witness | None:
-        samples = [Sample(job, sums_of(y)) for job, y in self.chunks]
+        chunks = {id(c): c for c in (*self.chunks, *(c for _, c in self.extremes.values()))}
+        samples = [Sample(job, sums_of(y)) for job, y in chunks.values()]
         now = settled(self.before, fingerprint(self.simulator))
         return Witness(sealed(now), samples) if samples else None
 
