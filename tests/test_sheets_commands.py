@@ -34,9 +34,10 @@ def test_infer_says_how_it_read_a_workbook_and_finds_what_the_plain_file_gives()
     assert "(--columns infected=TITLE)" in cli(command, 1)
     assert "(--sheet 'Day 2')" in cli(command + " --columns infected=DV", 1)
     output = cli(command + " --columns infected=DV --sheet 'Day 2'")
-    assert output.splitlines()[:4] == [
+    assert output.splitlines()[:5] == [
         "Read as sheet 'Day 2' of a workbook, header on line 1.",
         "Columns: t from 't (d)', infected from 'DV'.",
+        "Columns that the model does not use: 'id'.",
         "Units: t in d. They are not converted, so they must be the model's.",
         "Left out as summaries: line 4.",
     ]

@@ -124,3 +124,25 @@ def test_ordinary_words_are_no_labels(cells):
 def test_small_numbers_that_happen_to_add_up_are_measurements(rows):
     lines = [f"{t},{y},{note}" for (t, y), note in zip(rows, ["", "", "late"], strict=True)]
     assert pairs("\n".join(["t,y,note", *lines])) == rows
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "0,3.2,Anna 0,2.5,Anna 4,4.1,Anna 4,4.1,Max",
+        "0,3.2, 0,2.5, 4,4.1, 4,4.10,Max",
+        "0,4.1,Anna 0,2.5,Anna 4,3.2,Anna 4,4.1,Max",
+        "0,3.2,Anna 4,2.5,Anna 4,4.1,Anna 4,2.5,Min",
+        "0,3.2,AB 4,0.5,AB 4,1.5,AB 4,0.7,SD",
+    ],
+)
+def test_a_name_and_a_tie_do_not_make_a_summary(rows):
+    content = "\n".join(["t,y,operator", *rows.split()])
+    with pytest.raises(InputError, match=r"line 5: .*happens to equal.*summary_rows=\[\]"):
+        read(content)
+    assert len(pairs(content, summary_rows=[])) == 4
+
+
+def test_extremes_among_other_summaries_are_left_out():
+    content = "id,t,y\nlow,1,1.5\nmid,2,2.5\nhigh,6,5.0\nMin,1,1.5\nMax,6,5.0\nMean,3,3.0\n"
+    assert pairs(content) == [(1, 1.5), (2, 2.5), (6, 5)]

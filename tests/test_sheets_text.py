@@ -158,6 +158,7 @@ def test_the_account_of_a_file():
     assert str(read(content.encode("cp1252"), columns={"y": "DV"}).reading).splitlines() == [
         "Read as cp1252 text with semicolons between cells, decimal commas, header on line 2.",
         "Columns: t from 'T (h)', y from 'DV'.",
+        "Columns that the model does not use: 'id'.",
         "Units: t in h, y in µg/L. They are not converted, so they must be the model's.",
         "Left out as units: line 3.",
         "Left out as summaries: line 6.",
@@ -204,6 +205,19 @@ def test_the_amount_of_a_dose_is_not_a_setting_of_later_rows():
     with pytest.raises(InputError, match="AMT is the dose"):
         read("T,AMT,Y,EVID\n0,100,0,1\n1,0,3.2,0\n", DesignSpace({"t": (0, 9), "amt": (0, 100)}))
     assert pairs("t,amt,y\n1,100,0\n2,100,3.2\n") == [(1, 0), (2, 3.2)]
+
+
+@pytest.mark.parametrize("titles", ["t,y,y.1", "t,y (mg),y (mg).1", "t y y.2", "t,y,t.1"])
+def test_pandas_name_for_a_repeated_column_is_that_column(titles):
+    with pytest.raises(InputError, match=r"both named.*a row of its own"):
+        read(titles + "\n1,3.2,3.3\n".replace(",", titles[1]))
+
+
+def test_a_numbered_title_that_is_no_rival():
+    assert pairs("t,y,y.1\n1,3.2,3.2\n") == [(1, 3.2)]
+    assert pairs("t,y,y.1\n1,3.2,3.3\n", outcomes=["y", "y.1"]) == [(1, 3.2, 3.3)]
+    found = read(",t,y,y.1,y2\n0,1,3.2,3.3,3.4\n", columns={"y": "y.1"})
+    assert (found.y.item(), found.reading.unused) == (3.3, ("y", "y2"))
 
 
 def test_subjects_are_said_to_be_pooled():
@@ -292,6 +306,8 @@ def test_an_unquoted_decimal_comma_is_never_read(rows, more_titles, ending):
         "t,y,note\n1,2.5,\n2,1,234.5\n",
         "t,y,note\n1,2.5,\n0,5,,\n",
         "ID,t,y,MDV\n1,0.5,3,2,0\n",
+        "t,y,operator,note\n0.5,3,2\n24,0,8\n",
+        "t,y,operator notes\n0.5,3,2\n24,0,8\n",
     ],
 )
 def test_a_split_that_hides_in_another_column_is_refused(content):
@@ -314,6 +330,15 @@ def test_a_split_that_hides_in_another_column_is_refused(content):
 )
 def test_whole_numbers_are_not_taken_for_split_ones(content):
     assert pairs(content) == [(1, 3), (2, 7)]
+
+
+@pytest.mark.parametrize("title", ["total", "n", "trials", "tube", "operator", "Group size"])
+def test_counts_beside_a_column_of_whole_numbers(title):
+    assert pairs(f"t,y,{title}\n1,3,20\n1.5,5,20\n4,11,19\n") == [(1, 3), (1.5, 5), (4, 11)]
+    assert pairs(f"t,y,{title}\n1,3,20\n2,,\n4,11,19\n") == [(1, 3), (4, 11)]
+    for rows in "1,3,2,20 4,0,8,20", "1,3,20 4,0,8,20", "1,3,2 4,7", "1,3,2 4,7,", "1,3,05 4,0,8":
+        with pytest.raises(InputError, match="decimal comma"):
+            read("\n".join([f"t,y,{title}", *rows.split()]))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 """How a file was read, so that a slip in it can be seen."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _MARKS = {".": "decimal points", ",": "decimal commas"}
-_MOST_LINES_SHOWN = 8
+_MOST_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,8 @@ class Reading:
 
     A workbook has a `sheet`; text has an `encoding` and a `separator`. `decimal` holds the marks
     that were met in text. `columns` and `units` give the file's title and unit for each of the
-    model's names. `left_out` gives the lines beneath the header that were not used, by reason.
+    model's names, and `unused` the titles of the other columns. `left_out` gives the lines beneath
+    the header that were not used, by reason.
     """
 
     sheet: str | None
@@ -26,6 +27,7 @@ class Reading:
     units: dict[str, str]
     left_out: dict[str, tuple[int, ...]]
     notes: tuple[str, ...]
+    unused: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         form = f"sheet {self.sheet!r} of a workbook"
@@ -40,10 +42,11 @@ class Reading:
         lines = [
             f"Read as {form}{marks}, header on line {self.header_line}.",
             f"Columns: {', '.join(columns)}.",
+            *([f"Columns that the model does not use: {_some(self.unused)}."] * bool(self.unused)),
             f"Units: {units}. They are not converted, so they must be the model's."
             if units
             else "Units: none are given, so the values are taken to be in the model's.",
-            *(f"Left out as {why}: {list_lines(where)}." for why, where in self.left_out.items()),
+            *list_left_out(self.left_out),
             *self.notes,
         ]
         return "\n".join("".join(filter(str.isprintable, line)) for line in lines)
@@ -72,7 +75,14 @@ class Ledger:
         return [f"{doubt}: {list_lines(sorted(lines))}." for doubt, lines in self._doubts.items()]
 
 
+def list_left_out(left_out: Mapping[str, Sequence[int]]) -> list[str]:
+    return [f"Left out as {why}: {list_lines(sorted(lines))}." for why, lines in left_out.items()]
+
+
 def list_lines(lines: Sequence[int]) -> str:
-    more = len(lines) - _MOST_LINES_SHOWN
-    shown = ", ".join(map(str, lines[:_MOST_LINES_SHOWN]))
-    return f"line{'s' * (len(lines) > 1)} {shown}" + (f" and {more:,} more" if more > 0 else "")
+    return f"line{'s' * (len(lines) > 1)} {_some(lines)}"
+
+
+def _some(items: Sequence[object]) -> str:
+    more = len(items) - _MOST_SHOWN
+    return ", ".join(map(repr, items[:_MOST_SHOWN])) + (f" and {more:,} more" if more > 0 else "")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from botorch_bed.limits import MAX_MEASUREMENTS
 from botorch_bed.sheets.cells import is_value
 from botorch_bed.sheets.header import Header, HeaderSearch
-from botorch_bed.sheets.nonmem import TABLE_TITLE
+from botorch_bed.sheets.nonmem import TABLE_TITLE, is_data_file
 from botorch_bed.sheets.numerals import readings
 from botorch_bed.sheets.records import (
     MAX_TITLE_LINES,
@@ -27,7 +27,8 @@ from botorch_bed.sheets.units import in_brackets, is_unit
 _WORD = re.compile(
     r'"(?:[^"\\]|\\.|"")*+"(?!\S)|\([^()]*\)(?!\S)|\[[^\[\]]*\](?!\S)|(?:[<>≤≥]=? )?[^ ]+'
 )
-_COMMENT = re.compile(r"\s*(?:[#;@](?!N/A)|[-=+ ]{4,}$)")
+_MARKED = re.compile(r"\s*(?:[#;@](?!N/A)|[-=+ ]{4,}$)")
+_STARTS_LIKE_NUMBER = re.compile(r"[-+~.]*\d")
 # Two spaces, so that neighbours are never read as one number with a space between thousands.
 _JOINT = "  "
 
@@ -39,10 +40,10 @@ class Word(NamedTuple):
 
 
 def read_aligned(
-    lines: list[str], search: HeaderSearch, has_labels: bool
+    lines: list[str], search: HeaderSearch, num_labelled: int
 ) -> tuple[Header, list[Record], list[int]] | None:
     """The header, the rows beneath it, and the lines of remarks; `None` if there is no header."""
-    if (found := _find_header(lines, search)) is None:
+    if (found := _find_header(lines, search, num_labelled)) is None:
         return None
     header, titles, start = found
     body = {i + 1: lines[i].expandtabs() for i in range(start, len(lines)) if trim(lines[i])}
@@ -54,7 +55,9 @@ def read_aligned(
         check_width(len(cells), line)
         if TABLE_TITLE.match(text):
             whole.append(Record(line, [text.strip()]))
-        elif _COMMENT.match(text) or not (has_labels or _is_row(cells, len(titles), not rows)):
+        elif _is_comment(text, header, num_labelled) or not (
+            num_labelled or _is_row(cells, len(titles), not rows)
+        ):
             remarks.append(line)
         elif search.match(cells[0]) and (again := _as_header(text, line, search)):
             whole.append(Record(line, again[0].cells))
@@ -85,26 +88,53 @@ def _words(line: str) -> list[Word]:
     return words
 
 
+def _is_comment(text: str, header: Header, num_labelled: int) -> bool:
+    """Whether this is a marked line that cannot be a row whose label starts with the mark."""
+    if not _MARKED.match(text):
+        return False
+    first, *rest = (word.text for word in _words(text))
+    is_bare = len(first) == 1
+    if not first.startswith(("#", "@")) or (is_bare and is_data_file(header)):
+        return True
+    is_in_a_value = 0 in header.columns and not num_labelled and (is_bare or is_value(first[1:]))
+    if is_in_a_value and len(rest) - is_bare < len(header.cells):
+        return first[0] == "#"
+    has_no_notes = max(header.columns) == len(header.cells) - 1
+    if is_bare and has_no_notes and len(rest) > len(header.cells) + 1:
+        return True
+    # A row name, or a label of several words, moves the values to the right.
+    row, needed = Record(0, ["", *rest]), max(1, len(header.columns) - num_labelled)
+    counts = (sum(is_value(row.at(j + k)) for j in header.columns) for k in range(3 - is_bare))
+    return max(counts) < needed and (is_bare or not is_value(row.at(min(header.columns))))
+
+
 def _is_row(cells: list[str], width: int, is_first: bool) -> bool:
-    if len(cells) == width or any(map(is_value, cells)) or any(map(_starts_like_number, cells)):
+    if (
+        len(cells) == width
+        or any(map(is_value, cells))
+        or any(map(_STARTS_LIKE_NUMBER.match, cells))
+    ):
         return True
     return is_first and all(is_unit(cell) or in_brackets(cell) is not None for cell in cells)
 
 
-def _starts_like_number(cell: str) -> bool:
-    return cell.lstrip("+-~.")[:1].isdigit()
-
-
-def _find_header(lines: list[str], search: HeaderSearch) -> tuple[Header, list[Word], int] | None:
+def _find_header(
+    lines: list[str], search: HeaderSearch, num_labelled: int
+) -> tuple[Header, list[Word], int] | None:
     """The last line before the values that names every column: a title may name them too."""
-    found, above = None, ""
+    found: tuple[Header, list[Word], int] | None = None
+    above = ""
     for index in title_lines(lines):
         text = lines[index].expandtabs().rstrip()
         # pandas prints the name of the index on a line of its own, beneath the others.
         joined = text + above[len(text) :] if above[: len(text) + 1].isspace() else text
         if header := _as_header(joined, index + 1, search):
             found = (*header, index + 1)
-        elif found and not _COMMENT.match(text) and any(is_value(w.text) for w in _words(text)):
+        elif (
+            found
+            and any(is_value(w.text) for w in _words(text))
+            and not _is_comment(text, found[0], num_labelled)
+        ):
             break
         above = text
     return found
@@ -187,6 +217,8 @@ def _by_position(
     # Uneven spaces can leave gutters by chance. Row names and a blank column can look the same.
     if all_match and 0 not in filled and not filled >= {owners[home] for home in wanted}:
         return None
+    if 0 not in filled:
+        return header, [Record(line, cells[1:]) for line, cells in records]
     return header.after_row_names(), records
 
 

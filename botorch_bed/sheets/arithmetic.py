@@ -43,6 +43,9 @@ class Arithmetic:
     def has_numbers(self, i: int) -> bool:
         return any(column.holds(self._records[i].at(column.place)) for column in self._numeric)
 
+    def values(self, i: int) -> tuple[float, ...]:
+        return tuple(_rough_value(self._records[i].at(c.place)) for c in self._filled(i))
+
     def num_digits(self, i: int) -> int:
         mantissas = (re.split("[eE]", self._records[i].at(c.place))[0] for c in self._numeric)
         return sum(len(re.sub(r"\D", "", text).strip("0")) for text in mantissas)

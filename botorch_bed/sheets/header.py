@@ -73,6 +73,11 @@ class HeaderSearch:
         if cells and not self.match(cells[0]):
             cells[0] = cells[0].lstrip("#@ ")
         matches = {cell: match for cell in set(cells) if (match := self.match(cell))}
+        for j, cell in enumerate(cells if matches else ()):
+            # pandas and R call a second y "y.1".
+            title, _, number = cell.rpartition(".")
+            if number.isdecimal() and title in matches and self._vocabulary.find(cell) is None:
+                cells[j] = title
         found = {match.wanted for match in matches.values()}
         if self._closest is None or len(found) > len(self._closest[1]):
             self._closest = record, found

@@ -15,6 +15,7 @@ NOTES = re.compile(
     r"bemerkung|anmerkung|commentaire|remarque|nota|comentario|opmerking)(?:s|en)?\b"
 )
 UNITS = re.compile(r"\bunits?$")
+_PHRASE = re.compile(r"[^\W\d]+(?:[ .]+[^\W\d]+)*")
 
 
 def escape(text: str) -> str:
@@ -26,6 +27,12 @@ def fold(text: str) -> str:
     """What is left of a name without its case, spacing and word separators."""
     plain = unicodedata.normalize("NFKC", text).replace("\ufeff", "").casefold()
     return re.sub(r"(?<=[^\W_])[\s_]+(?=[^\W_])|(?<=[^\W\d_])-(?=[^\W\d_])", " ", plain.strip())
+
+
+def shape(cell: str) -> str:
+    """The same for S1 and S12, and for A and B, but not for A and Avg."""
+    numbers_alike = re.sub(r"[+-]?\d[\d.,]*", "9", cell[:80])
+    return _PHRASE.sub(lambda phrase: "w" if phrase[0][1:] else "a", numbers_alike)
 
 
 class Vocabulary:

@@ -1,44 +1,35 @@
 """What NONMEM's columns and comments say about a row, beyond its values."""
 
 import re
-from collections.abc import Iterable
 
 from botorch_bed.sheets.account import Ledger
-from botorch_bed.sheets.cells import Column, holds_any, is_error, is_missing, is_set
+from botorch_bed.sheets.cells import Column, holds_any, is_missing, is_set
 from botorch_bed.sheets.header import Header
 from botorch_bed.sheets.numerals import readings
 from botorch_bed.sheets.records import Record, Refusal, show
 
 TABLE_TITLE = re.compile(r"\s*TABLE NO\.\s*(\d+)")
-_SAMPLE_NUMBER = re.compile(r"#\s?\d\w*")
+_MARKS = ("#", "C", "c", "@", ";")
 _OBSERVATION, _EVENTS = 0, (0, 1, 2, 3, 4)
 
 
-def comments(records: list[Record], header: Header) -> list[int]:
-    """The lines that start with `#`, or with `C` or `@` in a data file for NONMEM."""
-    firsts = {record.at(0) for record in records}
-    numbered = any(map(readings, firsts))
-    marks = ("#",)
-    if header.other("evid", "mdv", "amt") is not None or "DV" in header.cells:
-        # Where samples are called A, B and C, the third is no comment.
-        plain = (c for c in firsts if not c.startswith(("#", "C", "c", "@", ";", "TABLE NO.")))
-        if header.other("c") == 0 or (numbered and _are_numbers(plain, header)):
-            return [r.line for r in records if _is_marked(r.at(0), (*marks, "C", "c", "@", ";"))]
-    are_names = not numbered and 0 not in header.columns
-    return [
-        record.line
-        for record in records
-        if _is_marked(record.at(0), marks)
-        and not (are_names and _SAMPLE_NUMBER.fullmatch(record.at(0)))
-    ]
+def is_data_file(header: Header) -> bool:
+    """Whether these columns are surely NONMEM's. Other tables have an ID, an AMT or a DV too."""
+    has_doses = header.other("id") is not None and "AMT" in header.cells
+    has_marks = header.other("c") == 0 and "DV" in header.cells
+    return has_doses or has_marks or header.other("evid", "mdv") is not None
 
 
-def _are_numbers(cells: Iterable[str], header: Header) -> bool:
-    return all(readings(cell) or is_missing(cell) or cell == header.cells[0] for cell in cells)
-
-
-def _is_marked(cell: str, marks: tuple[str, ...]) -> bool:
-    return cell.startswith(marks) and not (is_missing(cell) or is_error(cell))
+def comment_marks(records: list[Record], header: Header) -> tuple[tuple[str, ...], bool]:
+    """What a comment may start with, and whether it surely is one, as it is for NONMEM."""
+    is_sure = is_data_file(header)
+    if is_sure or (header.other("id") == 0 and {"DV", "AMT"} & {*map(str.upper, header.cells)}):
+        # NONMEM reads only numbers. Where samples are called A, B and C, the third is no comment.
+        firsts = {record.at(0) for record in records} - {header.cells[0]}
+        plain = [c for c in firsts if not (c.startswith((*_MARKS, "TABLE NO.")) or is_missing(c))]
+        if header.other("c") == 0 or (plain and all(map(readings, plain))):
+            return _MARKS, is_sure
+    return ("#",), False
 
 
 def page_titles(records: list[Record], first_title: str) -> list[int]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from botorch_bed.arrays import ArrayLike
 from botorch_bed.errors import BedWarning, InputError
 from botorch_bed.limits import MAX_MEASUREMENTS
-from botorch_bed.sheets.account import Ledger, Reading
+from botorch_bed.sheets.account import Ledger, Reading, list_left_out
 from botorch_bed.sheets.cells import CellReader, is_missing, is_skipped
 from botorch_bed.sheets.choices import Choices
 from botorch_bed.sheets.header import HeaderSearch
@@ -117,7 +117,7 @@ def _read(
     labels = [space.categories.get(name, ()) for name in names]
     where = str(path)
     try:
-        table = open_table(path, search, choices, dim, any(labels))
+        table = open_table(path, search, choices, dim, sum(map(bool, labels)))
         where += f", sheet {table.sheet!r}" if table.sheet else ""
         sifted = sift(table, search, labels, dim, choices, ledger)
         if len(sifted.records) > MAX_MEASUREMENTS:
@@ -128,10 +128,11 @@ def _read(
         )
         is_taken = [not (outcomes and row.all()) for row in missing]
         if not any(is_taken):
+            unread = "".join(f" {sentence}" for sentence in list_left_out(ledger.left_out))
             raise Refusal(
-                f"has no measurements yet. Fill in the columns {names[dim:]}."
+                f"has no measurements yet. Fill in the columns {names[dim:]}.{unread}"
                 if outcomes
-                else f"has no design. Give it a row of {names} for each measurement."
+                else f"has no design. Give it a row of {names} for each measurement.{unread}"
             )
         taken = [record for record, keep in zip(sifted.records, is_taken, strict=True) if keep]
         readers = _readers(sifted, table.separator, choices, allow_failures)
@@ -194,6 +195,7 @@ def _account(table: Table, sifted: Sifted, readers: list[CellReader], ledger: Le
         for reader in readers
         if reader.unit
     }
+    used = {j for places in sifted.header.places for j in places}
     return Reading(
         sheet=table.sheet,
         encoding=table.encoding,
@@ -204,4 +206,7 @@ def _account(table: Table, sifted: Sifted, readers: list[CellReader], ledger: Le
         units=units,
         left_out={reason: tuple(sorted(lines)) for reason, lines in ledger.left_out.items()},
         notes=(*ledger.notes, *ledger.warnings),
+        unused=tuple(
+            title for j, title in enumerate(sifted.header.cells) if title and j not in used
+        ),
     )

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from botorch_bed.sheets.cells import Column, is_value
+from botorch_bed.sheets.cells import Column, is_missing, is_value
 from botorch_bed.sheets.choices import option
 from botorch_bed.sheets.header import Header
 from botorch_bed.sheets.names import NOTES
@@ -18,16 +18,17 @@ _AFTER_COMMA = re.compile(r"\d+(?:[eE][+-]?\d+)?%?|\d{3}\.\d+")
 _COUNTS = re.compile(
     r"\b(?:id|no|nr|n|num|number|index|order|count|subject|patient|animal|sample|rep|replicate|"
     r"repeat|run|trial|batch|plate|well|block|group|arm|site|visit|day|week|year|age|sex|dose|"
+    r"total|size|out of|tested|exposed|attempt|tube|vial|flask|dish|cage|tank|lot|operator|analyst|"
     r"weight|wt|temp|temperature|dilution|amt|evid|mdv|cmt|dvid|rate|occ|blq|cens)s?\b"
 )
+_PEOPLE = re.compile(r"^(?:operator|analyst)(?: id| no| number)?$")
 
 
 def has_row_names(
-    records: list[Record], table: Table, columns: list[Column], given: bool | None
+    rows: list[Record], table: Table, columns: list[Column], given: bool | None
 ) -> bool:
     """Whether every row starts with a name that has no title above it, as R writes them."""
     header = table.header
-    rows = [record for record in records if any(map(is_value, record.cells))] or records
     one_more = all(len(row.cells) == len(header.cells) + 1 for row in rows)
     if given is not None:
         return given and bool(header.cells[0])
@@ -86,7 +87,9 @@ def refuse_split_numbers(records: list[Record], header: Header, by_program: bool
     whole = [row for row in rows if row.line not in splits]
     whole_lengths = {len(row.cells) for row in whole}
     is_ragged = len({len(row.cells) for row in rows}) > 1
-    always_filled = all(is_value(row.at(spill)) for row in rows)
+    always_filled = all(
+        is_value(row.at(spill)) for row in rows if not is_missing(row.at(spill - 1))
+    )
     # Counts are padded with zeros throughout or not at all, unlike the ends of 3,05 and 0,8.
     spilt = {row.at(spill) for row in rows}
     has_odd_zero = len({*map(len, spilt)}) > 1 and any(re.match(r"0\d", cell) for cell in spilt)
@@ -96,7 +99,10 @@ def refuse_split_numbers(records: list[Record], header: Header, by_program: bool
         or (always_filled and spill in header.titled(_COUNTS) and not has_odd_zero)
         or (by_program and not is_ragged)
     )
-    is_text = spill in header.titled(NOTES)
+    # A split adds a cell, so a row as long as the header hides one only by leaving a cell off.
+    # Notes are often left off, but a number for whoever took each measurement is not.
+    is_full = all(len(row.cells) == len(header.cells) for row in rows)
+    is_text = spill in header.titled(NOTES) and not (is_full and spill in header.titled(_PEOPLE))
     for row in (row for row in rows if row.line in splits):
         cell = row.at(spill)
         is_long = len(row.cells) > len(header.cells) and len(row.cells) not in whole_lengths

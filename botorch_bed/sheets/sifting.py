@@ -9,6 +9,7 @@ from botorch_bed.sheets.account import Ledger
 from botorch_bed.sheets.cells import Column, holds_any, is_missing, is_value
 from botorch_bed.sheets.censoring import check_censoring
 from botorch_bed.sheets.choices import Choices
+from botorch_bed.sheets.comments import find_comments
 from botorch_bed.sheets.header import Header, HeaderSearch
 from botorch_bed.sheets.numerals import readings
 from botorch_bed.sheets.records import Record, Refusal, show
@@ -54,13 +55,22 @@ def sift(
     if unknown := (summaries or set()) - {record.line for record in records}:
         raise Refusal("summary_rows lists this line, but it is no row of the table.", min(unknown))
     leave_out("summaries", sorted(summaries or ()))
-    leave_out("remarks", _comments(records, header, columns))
+    rules = (r for r in records if all(map(_RULE.fullmatch, r.cells)))
+    leave_out("remarks", [r.line for r in rules if not holds_any(r, columns)])
     leave_out("repeated headers", nonmem.page_titles(records, table.title))
-    leave_out("repeated headers", _repeated_headers(records, header, columns, search))
-    if shifts.has_row_names(records, table, columns, choices.row_names):
+    # Until the row names are known, it is not known in which column a mark stands.
+    marks, _ = nonmem.comment_marks(records, header)
+    plain = [record for record in records if not record.at(0).startswith(marks)]
+    leave_out("repeated headers", _repeated_headers(plain, header, columns, search))
+    witnesses = [
+        r for r in records if not r.at(0).startswith(marks) and any(map(is_value, r.cells))
+    ]
+    named = [r for r in records if not witnesses and is_value(r.at(max(header.columns) + 1))]
+    if shifts.has_row_names(witnesses or named or plain, table, columns, choices.row_names):
         header = header.after_row_names()
         columns = place_columns()
         ledger.note("The first cell of each row is read as its name, which has no title.")
+    leave_out("remarks", find_comments(records, header, columns, ledger))
     header, lines = unit_cells.row_of_units(records, header, columns)
     leave_out("units", lines)
     unit_cells.refuse_later_units(records, header, columns)
@@ -78,17 +88,6 @@ def sift(
     leave_out("remarks", [r.line for r in records if _is_remark(r, header, columns)])
     nonmem.check_measurements(records, header, outcomes, table.title, ledger)
     return Sifted(unit_cells.columns_of_units(records, header, columns), columns, records)
-
-
-def _comments(records: list[Record], header: Header, columns: list[Column]) -> list[int]:
-    """Marked lines and ruled ones, unless what they start with is one of the model's labels."""
-    marked = set(nonmem.comments(records, header))
-    return [
-        record.line
-        for record in records
-        if (record.line in marked or all(map(_RULE.fullmatch, record.cells)))
-        and not any(column.place == 0 and column.holds(record.at(0)) for column in columns)
-    ]
 
 
 def _repeated_headers(
@@ -158,6 +157,7 @@ def _refuse_differing_twins(records: list[Record], header: Header, columns: list
             if differ or header.cells[j] != header.cells[first]:
                 raise Refusal(
                     f"columns {first + 1} and {j + 1} are both named {column.name!r}, and they "
-                    "differ. Rename one; a repeated measurement gets a row of its own.",
+                    "differ. A title that only adds .1 or .2 counts as the same. Rename one; a "
+                    "repeated measurement gets a row of its own.",
                     header.line,
                 )

@@ -1,18 +1,18 @@
 """Finding the rows that sum up other rows, by their labels and by their arithmetic.
 
 A row is left out when a label and its numbers agree, or when it has a label and lacks a setting.
-With only one of the two signs it could be a measurement, so the file is refused.
+With only one of the two signs, or two weak ones, it could be a measurement, so the file is refused.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from botorch_bed.sheets.arithmetic import Arithmetic
 from botorch_bed.sheets.cells import Column
 from botorch_bed.sheets.choices import option
 from botorch_bed.sheets.header import Header
-from botorch_bed.sheets.names import NOTES, UNITS
+from botorch_bed.sheets.names import NOTES, UNITS, shape
 from botorch_bed.sheets.records import Record, Refusal, show
 from botorch_bed.sheets.summary_labels import COMMON, EVERY, Label, read_label
 from botorch_bed.sheets.units import is_unit
@@ -26,7 +26,6 @@ _DIGITS_IF_APART, _DIGITS_OTHERWISE = 3, 5
 _NUM_COLUMNS_COMPARED = 20
 # Beside these, N is a letter of the alphabet or an answer, and not a count.
 _COMPANIONS_OF_N = frozenset(["y", "yes", "m", "o", "p", "s", "t"])
-_PHRASE = re.compile(r"[^\W\d]+(?:[ .]+[^\W\d]+)*")
 _HAS_LETTER = re.compile(r"[^\W\d_eE]|∑")
 
 
@@ -43,6 +42,9 @@ def find_summaries(records: list[Record], header: Header, columns: list[Column])
             why = f"{show(cell)} suggests a summary, but its numbers do not follow from other rows"
             raise _doubt(why, records[i].line, [records[k].line for k in firm])
     others = [j for j in range(header.width) if j not in header.columns][:_NUM_COLUMNS_COMPARED]
+    for i in _like_measurements(records, others, sums, firm):
+        why = f"{show(firm[i][0])} could mark a summary, or a measurement that happens to equal one"
+        raise _doubt(why, records[i].line, [records[k].line for k in firm])
     found = {*firm, *_beside_summaries(records, others, sums, firm)}
     lines = sorted(records[i].line for i in found)
     plain = [i for i in sums.plain if i not in found]
@@ -114,10 +116,24 @@ def _follows_gap(records: list[Record], i: int) -> bool:
     return i > 0 and records[i].line > records[i - 1].line + 1
 
 
-def _shape(cell: str) -> str:
-    """The same for S1 and S12, and for A and B, but not for A and Avg."""
-    numbers_alike = re.sub(r"[+-]?\d[\d.,]*", "9", cell[:80])
-    return _PHRASE.sub(lambda phrase: "w" if phrase[0][1:] else "a", numbers_alike)
+def _like_measurements(
+    records: list[Record], others: list[int], sums: Arithmetic, firm: dict[int, tuple[str, Label]]
+) -> Iterator[int]:
+    """Rows with all their settings whose label, such as Max or SD, may be someone's name.
+
+    Numbers tie too easily to prove that such a row is a summary, unless it stands among other
+    summaries, or it neither repeats a measurement nor is filled in like one.
+    """
+    weak = {i: cell for i, (cell, label) in firm.items() if not label.plain}
+    shapes = {j: {shape(records[i].at(j)) for i in sums.plain} for j in others if weak}
+    measured = {sums.values(i) for i in sums.plain if weak and sums.has_outcomes}
+    for i, cell in weak.items():
+        has_company = (i - 1 in firm and firm[i - 1][0] != cell) or weak.get(i + 1, cell) != cell
+        if sums.is_complete(i) and not has_company:
+            fits = any(records[i].at(j) == cell and shape(cell) in shapes[j] for j in others)
+            has_hole = any(not records[i].at(j) and "" not in shapes[j] for j in others)
+            if (fits and not has_hole) or sums.values(i) in measured:
+                yield i
 
 
 def _beside_summaries(
@@ -127,7 +143,7 @@ def _beside_summaries(
     found, added = set(firm), list[int]()
     shapes: dict[int, set[str]] = {j: set() for j in others}
     for i in sums.plain if found else ():
-        here = {j: _shape(records[i].at(j)) for j in others}
+        here = {j: shape(records[i].at(j)) for j in others}
         odd = [j for j in others if shapes[j] and here[j] not in shapes[j] and here[j]]
         if i - 1 in found and any(records[i - 1].at(j) for j in odd):
             if sums.matches(i, EVERY):
@@ -153,9 +169,9 @@ def _unlabelled(
     """The first row with the numbers of a summary, if it also stands apart or they are telling."""
     renamed, marked = dict[int, str](), {i for i in plain if _follows_gap(records, i)}
     for j in others:
-        shapes = (_shape(records[i].at(j)) for i in plain)
+        shapes = (shape(records[i].at(j)) for i in plain)
         usual = next(shapes, "")
-        odd = next((i for i, shape in zip(plain[1:], shapes, strict=True) if shape != usual), None)
+        odd = next((i for i, form in zip(plain[1:], shapes, strict=True) if form != usual), None)
         if odd is not None and usual and j not in notes:
             renamed[odd] = records[odd].at(j)
         elif odd is not None:

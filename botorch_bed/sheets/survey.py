@@ -70,8 +70,8 @@ class Survey:
                 # Elsewhere, the text of a formula could be taken for the label of a summary.
                 rows[row][column] = f"={text}" if is_wanted else "="
             if is_wanted and (match := _DOWN_A_COLUMN.match(text)) and match[2] == letters:
-                # The function's name is as good a label for a summary as one that was typed.
-                rows[row] += [""] * (self._header.width - len(rows[row])) + [match[1]]
+                # This is a surer label than the function's name alone, which could be a person's.
+                rows[row] += [""] * (self._header.width - len(rows[row])) + [f"{match[1]} summary"]
         lines = sorted(rows)
         for column, top, bottom in self._merged:
             for row in lines[bisect(lines, top) : bisect(lines, bottom)] if top in rows else ():

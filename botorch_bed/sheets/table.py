@@ -29,7 +29,7 @@ class Table:
 
 
 def open_table(
-    path: Path, search: HeaderSearch, choices: Choices, dim: int, has_labels: bool
+    path: Path, search: HeaderSearch, choices: Choices, dim: int, num_labelled: int
 ) -> Table:
     """The content decides what kind of file it is: instruments call their text files .xls."""
     content = _read_bytes(path)
@@ -44,7 +44,7 @@ def open_table(
     if found and not _is_spaced(found[0], lines):
         header, separator = found
         records = text.read_records(lines, header, separator)
-    elif aligned := read_aligned(lines, search, has_labels):
+    elif aligned := read_aligned(lines, search, num_labelled):
         (header, records, remarks), separator = aligned, " "
     else:
         doubt = f" If its letters look wrong here, {text.NAME_THE_ENCODING}."
