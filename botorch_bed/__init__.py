@@ -1,15 +1,15 @@
 """Bayesian experimental design for black-box simulators."""
 
-from botorch_bed.errors import BedError, BedWarning, BudgetError, InputError, SimulatorError
-from botorch_bed.estimate import Estimate
-from botorch_bed.estimation import estimate_eig
+from botorch_bed.core.errors import BedError, BedWarning, BudgetError, InputError, SimulatorError
+from botorch_bed.core.estimate import Estimate
 from botorch_bed.estimators import bracket_eig
+from botorch_bed.estimators.estimation import estimate_eig
+from botorch_bed.methods.optimization import optimize_design
+from botorch_bed.methods.questions import compare_designs, eig_curve, which_model
+from botorch_bed.methods.result import DesignResult, load_result
+from botorch_bed.methods.sequential import DesignLoop
 from botorch_bed.model import SimulatorModel
-from botorch_bed.optimization import optimize_design
 from botorch_bed.policies import evaluate_policy, load_policy, train_policy
-from botorch_bed.questions import compare_designs, eig_curve, which_model
-from botorch_bed.result import DesignResult, load_result
-from botorch_bed.sequential import DesignLoop
 from botorch_bed.space import DesignSpace, LinearConstraint
 
 __all__ = [

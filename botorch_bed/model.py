@@ -10,32 +10,32 @@ from botorch.models.model import Model
 from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike, as_design, as_float64
+from botorch_bed.core.arrays import ArrayLike, as_design, as_float64
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import MAX_OUTCOMES, check_count
+from botorch_bed.core.seeding import resolve_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic
-from botorch_bed.emulator import Emulator
-from botorch_bed.errors import InputError
+from botorch_bed.critics.emulator import Emulator
 from botorch_bed.inference import Observation, Posterior, condition
-from botorch_bed.limits import MAX_OUTCOMES, check_count
-from botorch_bed.predictive import NotGaussianError, Predictive, predict
-from botorch_bed.priors import Prior, Targets, as_prior
-from botorch_bed.priors.targets import TargetSpec
-from botorch_bed.seeding import resolve_seed
-from botorch_bed.simulators import (
+from botorch_bed.models.priors import Prior, Targets, as_prior
+from botorch_bed.models.priors.targets import TargetSpec
+from botorch_bed.models.simulators import (
     FunctionLikelihood,
     FunctionSimulator,
     Likelihood,
     Runner,
     Simulator,
 )
-from botorch_bed.simulators.agreement import check_likelihood
-from botorch_bed.simulators.base import OnFailure
-from botorch_bed.simulators.checks import check_simulator
-from botorch_bed.simulators.pyro_likelihood import pyro_likelihood
-from botorch_bed.simulators.pyro_model import PyroSimulator
-from botorch_bed.simulators.pyro_prior import pyro_prior
-from botorch_bed.simulators.pyro_sites import PyroProgram
-from botorch_bed.simulators.rearranged import SomeOutcomes
-from botorch_bed.threads import one_thread
+from botorch_bed.models.simulators.agreement import check_likelihood
+from botorch_bed.models.simulators.base import OnFailure
+from botorch_bed.models.simulators.checks import check_simulator
+from botorch_bed.models.simulators.pyro_likelihood import pyro_likelihood
+from botorch_bed.models.simulators.pyro_model import PyroSimulator
+from botorch_bed.models.simulators.pyro_prior import pyro_prior
+from botorch_bed.models.simulators.pyro_sites import PyroProgram
+from botorch_bed.models.simulators.rearranged import SomeOutcomes
+from botorch_bed.predictive import NotGaussianError, Predictive, predict
 
 
 class SimulatorModel(Model):

@@ -14,12 +14,12 @@ from botorch.sampling.base import MCSampler
 from botorch.sampling.get_sampler import GetSampler
 from torch import Tensor
 
-from botorch_bed.errors import InputError, SimulatorError
-from botorch_bed.priors import Prior
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Simulator
-from botorch_bed.slopes import is_optimized, record_of, responds_to_design
-from botorch_bed.threads import one_thread
+from botorch_bed.core.errors import InputError, SimulatorError
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.core.threads import one_thread
+from botorch_bed.models.priors import Prior
+from botorch_bed.models.simulators import Simulator
+from botorch_bed.models.slopes import is_optimized, record_of, responds_to_design
 
 # As many as a stock acquisition takes, so that both see the same draws.
 _NUM_MOMENT_DRAWS = 512

@@ -11,11 +11,11 @@ import botorch_bed as bed
 from botorch_bed.critics import FlatCritic
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.methods import MineBO, MineSGD, PaperSAGABED, Task
+from botorch_bed.methods.optimization import search
 from botorch_bed.methods.pace import Pace
 from botorch_bed.mi_bounds import MINE
-from botorch_bed.optimization import search
+from botorch_bed.models.simulators import Runner
 from botorch_bed.problems import pk, rabi
-from botorch_bed.simulators import Runner
 
 PRIOR = {"a": Normal(0.0, 1.0), "b": Normal(0.0, 1.0)}
 BOUNDS = [[0.0], [1.0]]

@@ -14,9 +14,9 @@ from scipy import integrate, stats
 from typer.testing import CliRunner
 
 import botorch_bed as bed
+from benchmarks import speedup
 from botorch_bed.benchmark import Case, cases, gain, grid, run_benchmark, true_eig, true_posterior
 from botorch_bed.benchmark.likelihoods import EXACT_MODELS
-from botorch_bed.benchmark.studies import speedup
 from botorch_bed.cli import app
 from botorch_bed.methods import Checkpoint, MineBO, MineSGD
 from botorch_bed.problems import PROBLEMS

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import Normal
 
+from botorch_bed.core.seeding import generator
 from botorch_bed.mi_bounds import MINE, NWJ, SMILE, BarberAgakov, InfoNCE, split_scores
-from botorch_bed.seeding import generator
 
 BOUNDS = [SMILE(), MINE(), NWJ(), InfoNCE(), BarberAgakov()]
 

@@ -17,10 +17,10 @@ from botorch_bed import BedWarning, Estimate
 from botorch_bed.cli import app
 from botorch_bed.cli.matching import match_to_plan
 from botorch_bed.methods import METHODS, Found
+from botorch_bed.methods.storage import read_record
 from botorch_bed.plots.canvas import Plot
 from botorch_bed.sheets import Observations
 from botorch_bed.space import DesignSpace
-from botorch_bed.storage import read_record
 
 SIMULATORS = """
 import numpy as np

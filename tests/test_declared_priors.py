@@ -12,9 +12,9 @@ from scipy import special, stats
 from torch import distributions as dist
 
 import botorch_bed as bed
-from botorch_bed.priors import as_prior
-from botorch_bed.priors.states import state_boost
-from botorch_bed.seeding import generator
+from botorch_bed.core.seeding import generator
+from botorch_bed.models.priors import as_prior
+from botorch_bed.models.priors.states import state_boost
 
 
 def observed(prior, y, sd=1.0, count=1, mean=lambda theta: theta[:, :1], exact=True, **options):
@@ -175,7 +175,7 @@ def test_each_rivals_parameters_are_given_that_rival():
 )
 def test_too_many_parameters_are_refused_before_they_are_drawn(make, monkeypatch):
     for kind in ("from_torch.TorchBlock", "from_scipy._ScipyBlock"):
-        monkeypatch.delattr(f"botorch_bed.priors.{kind}.sample")
+        monkeypatch.delattr(f"botorch_bed.models.priors.{kind}.sample")
     with pytest.raises(bed.InputError, match=r"limit .* 100,000"):
         as_prior(make())
 

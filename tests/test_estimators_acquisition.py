@@ -18,9 +18,9 @@ import botorch_bed as bed
 from botorch_bed.acquisition import qExpectedInformationGain
 from botorch_bed.estimators import ACE, LFIRE, MLMC, PCE, VNMC, Laplace, Marginal
 from botorch_bed.estimators.gradient import find_route
+from botorch_bed.models.simulators import Runner
 from botorch_bed.optim import gen_candidates_guided_es
 from botorch_bed.problems import pk, rabi
-from botorch_bed.simulators import Runner
 
 BOUNDS = torch.tensor([[-2.0], [2.0]], dtype=torch.float64)
 SEARCH = {"num_restarts": 1, "raw_samples": 8, "options": {"seed": 0, "maxiter": 15}}

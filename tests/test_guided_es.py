@@ -10,11 +10,11 @@ from models import line_eig, line_log_likelihood, line_model
 
 import botorch_bed as bed
 from botorch_bed.acquisition import qMutualInformation
+from botorch_bed.core.seeding import generator, seeded
 from botorch_bed.critics import FlatCritic, MixtureCritic
-from botorch_bed.gradients import ProbingAscent
 from botorch_bed.mi_bounds import MINE, NWJ, SMILE, BarberAgakov, InfoNCE
 from botorch_bed.optim import GuidedES, PlainES, SelfGuidedES, gen_candidates_guided_es
-from botorch_bed.seeding import generator, seeded
+from botorch_bed.optim.probing import ProbingAscent
 
 STRATEGIES = [GuidedES(), PlainES(), SelfGuidedES()]
 CUBE = torch.tensor([[0.0] * 3, [1.0] * 3], dtype=torch.float64)

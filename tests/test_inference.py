@@ -16,8 +16,8 @@ from torch.distributions import Gamma
 
 import botorch_bed as bed
 from botorch_bed.benchmark.coupled import COUPLED
+from botorch_bed.core.seeding import generator
 from botorch_bed.inference.diagnostics import find_outlier, posterior_error
-from botorch_bed.seeding import generator
 
 
 def data(count, theta=(0.5, -1.0)):

@@ -17,8 +17,8 @@ from likelihood_models import (
 from torch.distributions import MultivariateNormal, Normal
 
 import botorch_bed as bed
+from botorch_bed.models.simulators import Runner
 from botorch_bed.problems import death, location, pk, rabi
-from botorch_bed.simulators import Runner
 
 
 def from_tail(tail, observations="y"):

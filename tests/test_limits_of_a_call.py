@@ -14,10 +14,10 @@ from models import LINE_PRIOR, QUICK, line, line_eig, line_log_likelihood, line_
 
 import botorch_bed as bed
 from botorch_bed.benchmark.coupled import COUPLED
+from botorch_bed.core.progress import Progress
 from botorch_bed.methods import SAGABED, LikelihoodDesign
+from botorch_bed.models.simulators import Runner
 from botorch_bed.policies import GreedyPolicy
-from botorch_bed.progress import Progress
-from botorch_bed.simulators import Runner
 
 
 @pytest.fixture

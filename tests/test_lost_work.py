@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from models import assert_matches, line_log_likelihood, line_model, line_posterior
 
 import botorch_bed as bed
+from botorch_bed.core.files import write_together
+from botorch_bed.core.seeding import generator
 from botorch_bed.critics import FlatCritic
-from botorch_bed.files import write_together
-from botorch_bed.pending import without_rows
-from botorch_bed.seeding import generator
+from botorch_bed.space.matching import without_rows
 
 
 def explicit():

@@ -9,7 +9,7 @@ from torch.distributions import Bernoulli, Normal
 from botorch_bed import DesignResult, DesignSpace, Estimate, InputError, SimulatorModel, plots
 from botorch_bed.inference import Calibration, Posterior
 from botorch_bed.methods import Checkpoint
-from botorch_bed.questions import EigCurve
+from botorch_bed.methods.questions import EigCurve
 
 # Matplotlib raises when it draws this as a formula.
 NAME = r"$\nonsense$"

@@ -7,7 +7,7 @@ import torch
 from scipy.stats import binom, norm
 from torch.distributions import Bernoulli, Normal
 
-from botorch_bed.errors import BudgetError, InputError, SimulatorError
+from botorch_bed.core.errors import BudgetError, InputError, SimulatorError
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies import (
     GreedyPolicy,

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import Normal
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies import GreedyPolicy, RandomPolicy, StaticPolicy, load_policy, train_policy
 from botorch_bed.space import DesignSpace, LinearConstraint

@@ -24,8 +24,8 @@ from botorch.sampling.index_sampler import IndexSampler
 from torch.distributions import Gamma, Normal
 
 from botorch_bed import InputError, SimulatorError, SimulatorModel
+from botorch_bed.core.seeding import seeded
 from botorch_bed.optim import gen_candidates_guided_es
-from botorch_bed.seeding import seeded
 
 BOUNDS = torch.tensor([[0.0], [1.0]], dtype=torch.float64)
 X = torch.tensor([[0.0], [0.5], [2.0]], dtype=torch.float64)

@@ -7,10 +7,10 @@ from catalogue import CATALOGUE, JOINT, PYRO, TORCH
 from scipy import stats
 
 from botorch_bed import InputError
+from botorch_bed.core.seeding import generator
 from botorch_bed.inference.smc import move
-from botorch_bed.priors import as_prior
-from botorch_bed.priors.supports import Drawn
-from botorch_bed.seeding import generator
+from botorch_bed.models.priors import as_prior
+from botorch_bed.models.priors.supports import Drawn
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

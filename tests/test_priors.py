@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch import distributions as dist
 
 from botorch_bed import InputError
-from botorch_bed.priors import Targets, as_prior
-from botorch_bed.seeding import generator, seeded
-from botorch_bed.warp import Warp
+from botorch_bed.core.seeding import generator, seeded
+from botorch_bed.core.warp import Warp
+from botorch_bed.models.priors import Targets, as_prior
 
 
 def test_torch_and_scipy_distributions_agree():

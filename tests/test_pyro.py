@@ -12,8 +12,8 @@ from pyro import poutine
 from scipy import special, stats
 
 import botorch_bed as bed
-from botorch_bed.priors import NamedPrior
-from botorch_bed.simulators import Runner
+from botorch_bed.models.priors import NamedPrior
+from botorch_bed.models.simulators import Runner
 
 from_pyro = bed.SimulatorModel.from_pyro
 X = torch.tensor([[0.3], [1.0], [2.0]], dtype=torch.float64)

@@ -22,10 +22,10 @@ from botorch_bed.ax.trials import label_of
 from botorch_bed.benchmark import Case, run_benchmark
 from botorch_bed.cli import app
 from botorch_bed.cli.folder import read_command
+from botorch_bed.models.simulators import Runner, Simulator
+from botorch_bed.models.simulators.runner import Job
 from botorch_bed.policies import load_policy
 from botorch_bed.sheets import check_replaceable
-from botorch_bed.simulators import Runner, Simulator
-from botorch_bed.simulators.runner import Job
 
 SAVED = Path(__file__).parent / "saved"
 EXPECTED = json.loads((SAVED / "expected.json").read_text())

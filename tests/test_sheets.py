@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sheet_files import TIME, read
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.sheets import (
     check_replaceable,
     read_design,

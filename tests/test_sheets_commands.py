@@ -8,7 +8,7 @@ from sheet_files import workbook
 from typer.testing import CliRunner
 
 from botorch_bed.cli import app, options, questions
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.plots.canvas import Plot
 
 

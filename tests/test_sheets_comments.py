@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from sheet_files import pairs, read, times
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.space import DesignSpace
 
 ROWS = [(1, 3.2), (2, 2.5), (4, 1.1)]

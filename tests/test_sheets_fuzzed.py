@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from sheet_fuzzer import fuzzed
 
-from botorch_bed.errors import BedError
+from botorch_bed.core.errors import BedError
 from botorch_bed.sheets import read_design, read_observations
 
 NUM_FILES = int(os.environ.get("FUZZED_FILES", "1000"))
@@ -29,7 +29,7 @@ def check(path, seed, space, options):
     assert len(design) > 0 and design.shape[1] == space.dim and design.isfinite().all()
 
 
-@pytest.mark.filterwarnings("ignore::botorch_bed.errors.BedWarning", "error::RuntimeWarning")
+@pytest.mark.filterwarnings("ignore::botorch_bed.core.errors.BedWarning", "error::RuntimeWarning")
 def test_a_damaged_file_is_read_or_refused(tmp_path):
     path, counts = tmp_path / "lab.csv", Counter()
     for seed in range(NUM_FILES):

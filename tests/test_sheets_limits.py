@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 from sheet_files import TIME, pack, read, rewritten, saved, unpack, workbook
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.sheets import read_observations
 
 SMALL = [("t", "y"), (1, 2.5)]

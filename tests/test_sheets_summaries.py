@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sheet_files import pairs, read, times
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 
 ROWS = [(0.5, 3.21), (2.25, 5.47), (8.5, 2.93), (24, 0.84)]
 COLUMNS = np.array(ROWS)

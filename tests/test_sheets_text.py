@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sheet_files import pairs, read, times
 
-from botorch_bed.errors import BedWarning, InputError
+from botorch_bed.core.errors import BedWarning, InputError
 from botorch_bed.space import DesignSpace
 
 BOTH = [(0.5, 3.2), (24, 0.8)]

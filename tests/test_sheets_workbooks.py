@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sheet_files import pack, pairs, read, rewritten, times, workbook
 
-from botorch_bed.errors import BedWarning, InputError
+from botorch_bed.core.errors import BedWarning, InputError
 
 BOTH = [(0.5, 3.2), (24, 0.8)]
 TABLE = [("t", "y"), *BOTH]

@@ -8,15 +8,15 @@ from models import LINE_PRIOR, line, line_model
 
 import botorch_bed as bed
 from botorch_bed.benchmark.coupled import COUPLED
-from botorch_bed.problems import PROBLEMS
-from botorch_bed.simulators import Runner
-from botorch_bed.simulators.checks import check_simulator
-from botorch_bed.simulators.independence import (
+from botorch_bed.models.simulators import Runner
+from botorch_bed.models.simulators.checks import check_simulator
+from botorch_bed.models.simulators.independence import (
     OTHER_ROWS,
     SHARED_FAILURE,
     SHARED_NOISE,
     find_coupling,
 )
+from botorch_bed.problems import PROBLEMS
 
 BOUNDS = [[-1.0], [1.0]]
 

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 from models import LINE_PRIOR, QUICK, line
 
 import botorch_bed as bed
-from botorch_bed.simulators import Runner
+from botorch_bed.models.simulators import Runner
 
 DESIGN = torch.ones(2, 1, dtype=torch.float64)
 

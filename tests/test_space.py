@@ -6,7 +6,7 @@ import torch
 from scipy.optimize import minimize
 from scipy.stats import kstest
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.space import DesignSpace, LinearConstraint, as_space
 
 MIXED = DesignSpace(

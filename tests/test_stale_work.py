@@ -19,8 +19,8 @@ from models import LINE_PRIOR, assert_bounds, assert_matches, line, line_eig, li
 from torch.distributions import Normal
 
 import botorch_bed as bed
-from botorch_bed.simulators import Job, Runner
-from botorch_bed.simulators.fingerprint import (
+from botorch_bed.models.simulators import Job, Runner
+from botorch_bed.models.simulators.fingerprint import (
     fingerprint,
     fingerprint_around,
     sealed,

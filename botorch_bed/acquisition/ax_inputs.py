@@ -5,7 +5,7 @@ from typing import NoReturn
 from botorch.acquisition.input_constructors import ACQF_INPUT_CONSTRUCTOR_REGISTRY
 
 from botorch_bed.acquisition.mutual_information import qMutualInformation
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 
 WRONG_UNITS = (
     "qMutualInformation needs the simulator, in its own units, but Ax's modular generator fits a "

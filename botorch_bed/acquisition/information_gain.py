@@ -7,17 +7,17 @@ from botorch.acquisition import AcquisitionFunction
 from botorch.utils.transforms import concatenate_pending_points, t_batch_mode_transform
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike, as_design
-from botorch_bed.errors import InputError
-from botorch_bed.estimate import Estimate
-from botorch_bed.estimation import Estimator, as_estimator
+from botorch_bed.core.arrays import ArrayLike, as_design
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.estimators import TermEstimator
 from botorch_bed.estimators.base import NestedEstimator
+from botorch_bed.estimators.estimation import Estimator, as_estimator
 from botorch_bed.estimators.gradient import Route, differentiable_terms, find_route
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import resolve_seed, split_seed
-from botorch_bed.simulators import Runner
-from botorch_bed.threads import one_thread
+from botorch_bed.models.simulators import Runner
 
 _NUM_SAMPLES = 256
 _NUM_CONTRASTIVE = 1024

@@ -8,23 +8,23 @@ from botorch.acquisition import AcquisitionFunction
 from botorch.utils.transforms import concatenate_pending_points, t_batch_mode_transform
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike, as_design
+from botorch_bed.core.arrays import ArrayLike, as_design
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import CriticFunction, FlatCritic, MixtureCritic
 from botorch_bed.critics.base import Critic
 from botorch_bed.critics.closed_form import ClosedFormCritic
 from botorch_bed.critics.training import CriticRecipe, CriticTrainer
-from botorch_bed.errors import InputError
-from botorch_bed.estimate import Estimate
-from botorch_bed.gradients import GuidedES
-from botorch_bed.limits import check_count
 from botorch_bed.mi_bounds import SMILE, Bound
 from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators import Runner
+from botorch_bed.models.simulators.rearranged import SeparateRuns
 from botorch_bed.optim.restart import NUM_WARM_UP_STEPS, Restart
-from botorch_bed.seeding import resolve_seed, split_seed
-from botorch_bed.simulators import Runner
-from botorch_bed.simulators.rearranged import SeparateRuns
+from botorch_bed.optim.strategies import GuidedES
 from botorch_bed.space import DesignSpace
-from botorch_bed.threads import one_thread
 
 _NUM_CONTRASTIVE = 255
 _FIT_RUNS = 20_000

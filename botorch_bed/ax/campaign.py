@@ -13,12 +13,12 @@ from torch import Tensor
 
 from botorch_bed.ax.columns import Columns, Parameters
 from botorch_bed.ax.trials import Run, read_runs
-from botorch_bed.errors import InputError
-from botorch_bed.limits import MAX_OUTCOMES, check_count
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import MAX_OUTCOMES, check_count
+from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.methods import Method, as_method
+from botorch_bed.methods.sequential import DesignLoop, Policy
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import resolve_seed, split_seed
-from botorch_bed.sequential import DesignLoop, Policy
 from botorch_bed.space import DesignSpace, LinearConstraint
 
 FORMAT_VERSION = 1

@@ -25,14 +25,14 @@ from botorch_bed.ax.node import DesignNode, design_node
 from botorch_bed.ax.readings import as_reading, fetching_any_number
 from botorch_bed.ax.storage import load_client, restore_model, save_client
 from botorch_bed.ax.trials import LABEL, check_finite, next_run_number
-from botorch_bed.errors import InputError
-from botorch_bed.estimate import Estimate
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import MAX_MEASUREMENTS, check_count
+from botorch_bed.core.seeding import resolve_seed
 from botorch_bed.inference import Posterior
-from botorch_bed.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.methods import Method
+from botorch_bed.methods.sequential import Policy
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import resolve_seed
-from botorch_bed.sequential import Policy
 from botorch_bed.space import LinearConstraint
 
 

@@ -12,7 +12,7 @@ from ax.core.parameter import (
 )
 from ax.core.search_space import SearchSpace
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.space import DesignSpace, LinearConstraint
 
 Parameters = Mapping[str, Any]

@@ -26,11 +26,11 @@ from botorch_bed.acquisition.ax_inputs import WRONG_UNITS
 from botorch_bed.ax.campaign import Campaign
 from botorch_bed.ax.node import warn_of_outcome_constraints
 from botorch_bed.ax.trials import LABEL, next_run_number
-from botorch_bed.errors import BudgetError, InputError
-from botorch_bed.gradients import GuidedES
-from botorch_bed.limits import check_count
+from botorch_bed.core.errors import BudgetError, InputError
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import split_seed
+from botorch_bed.optim.strategies import GuidedES
 
 _NUM_SAMPLES, _FEWEST_TO_TRAIN = 256, 744
 _NO_PREDICTIONS = (

@@ -20,13 +20,13 @@ from ax.generation_strategy.transition_criterion import PausingCriterion, Transi
 from botorch_bed.ax.campaign import Campaign
 from botorch_bed.ax.columns import Parameters
 from botorch_bed.ax.trials import LABEL, label_of, next_run_number
-from botorch_bed.errors import BedWarning, InputError
-from botorch_bed.estimate import Estimate
+from botorch_bed.core.errors import BedWarning, InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.inference import Posterior
-from botorch_bed.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.methods import Method
+from botorch_bed.methods.sequential import DesignLoop, Policy
 from botorch_bed.model import SimulatorModel
-from botorch_bed.sequential import DesignLoop, Policy
 from botorch_bed.space import LinearConstraint
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ax.api.protocols.metric import IMetric
 
-from botorch_bed.arrays import as_float64
-from botorch_bed.errors import InputError
+from botorch_bed.core.arrays import as_float64
+from botorch_bed.core.errors import InputError
 
 
 def as_reading(index: int, name: str, value: Any) -> tuple[float, float | None]:

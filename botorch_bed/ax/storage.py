@@ -24,11 +24,11 @@ from botorch_bed.acquisition import qMutualInformation
 from botorch_bed.ax.campaign import Campaign
 from botorch_bed.ax.modular import GuidedAcquisition, SimulatorSurrogate, SimulatorUnits
 from botorch_bed.ax.node import DesignNode
-from botorch_bed.errors import InputError
-from botorch_bed.files import write_atomically
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.files import write_atomically
 from botorch_bed.methods import Method
+from botorch_bed.methods.sequential import Policy
 from botorch_bed.model import SimulatorModel
-from botorch_bed.sequential import Policy
 
 
 def save_client(client: Client, filepath: str | Path) -> None:

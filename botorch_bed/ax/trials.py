@@ -15,7 +15,7 @@ from ax.core.data import Data
 from ax.core.experiment import Experiment
 
 from botorch_bed.ax.columns import Columns
-from botorch_bed.errors import BedWarning, InputError
+from botorch_bed.core.errors import BedWarning, InputError
 
 LABEL = "botorch_bed"
 

@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 
 from botorch_bed.benchmark.truth import check_scorable, gain, true_eig
-from botorch_bed.errors import InputError
-from botorch_bed.limits import check_count
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import check_count
 from botorch_bed.methods import Method, MineSGD, as_method
+from botorch_bed.methods.optimization import optimize_design
 from botorch_bed.model import SimulatorModel
-from botorch_bed.optimization import optimize_design
 from botorch_bed.problems import PROBLEMS
 
 

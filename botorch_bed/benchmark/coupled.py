@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Normal
 
+from botorch_bed.core.seeding import generator
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import generator
 from botorch_bed.space import DesignSpace
 
 

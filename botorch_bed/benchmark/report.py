@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from botorch_bed.benchmark.cases import Case, Run
 from botorch_bed.benchmark.truth import REFERENCE_EIG
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.plots.canvas import GREY, Plot, panels
 
 _CELL = ["problem", "q", "method"]

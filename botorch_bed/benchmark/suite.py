@@ -9,8 +9,8 @@ from pathlib import Path
 from botorch_bed.benchmark.cases import Case, Run, run_case
 from botorch_bed.benchmark.report import Report
 from botorch_bed.benchmark.truth import REFERENCE_EIG, check_scorable
-from botorch_bed.errors import InputError
-from botorch_bed.files import read_bytes, write_atomically
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.files import read_bytes, write_atomically
 
 FORMAT_VERSION = 1
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.special import ndtri
 
-from botorch_bed.arrays import ArrayLike, as_design, as_float64
 from botorch_bed.benchmark.likelihoods import EXACT_MODELS, ExactModel, Linear, Rabi
-from botorch_bed.errors import InputError
-from botorch_bed.limits import check_count
+from botorch_bed.core.arrays import ArrayLike, as_design, as_float64
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import check_count
 
 MAX_SCORED_MEASUREMENTS = 2000
 # The EIG in nats of the average uniformly random design, and of the best design known.

@@ -9,7 +9,7 @@ from typer import Option
 
 from botorch_bed.benchmark import REFERENCE_EIG, grid, run_benchmark
 from botorch_bed.cli.options import split_commas
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.methods import METHODS
 
 _DEFAULT_METHODS = ("auto", "mine-bo", "random")

@@ -13,8 +13,8 @@ from botorch_bed.cli.benchmark import benchmark
 from botorch_bed.cli.design import design
 from botorch_bed.cli.infer import infer
 from botorch_bed.cli.questions import compare, how_many
-from botorch_bed.errors import BedError
-from botorch_bed.threads import one_thread
+from botorch_bed.core.errors import BedError
+from botorch_bed.core.threads import one_thread
 
 app = typer.Typer(
     help="Choose the measurements that teach the most about a simulator's parameters.",

@@ -23,18 +23,18 @@ from botorch_bed.cli.folder import (
 )
 from botorch_bed.cli.loading import Setup, build_space, outcome_names
 from botorch_bed.cli.tables import design_table
-from botorch_bed.errors import BedError, BedWarning, BudgetError, InputError
-from botorch_bed.estimation import LowerBound
+from botorch_bed.core.errors import BedError, BedWarning, BudgetError, InputError
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.estimators.estimation import LowerBound
 from botorch_bed.methods import as_method
+from botorch_bed.methods.optimization import optimize_design
+from botorch_bed.methods.result import DesignResult
 from botorch_bed.model import SimulatorModel
-from botorch_bed.optimization import optimize_design
+from botorch_bed.models.simulators import Runner
 from botorch_bed.plots import plot_convergence
 from botorch_bed.plots.design import MAX_SIMULATIONS, draw_design
 from botorch_bed.problems import PROBLEMS
-from botorch_bed.result import DesignResult
-from botorch_bed.seeding import split_seed
 from botorch_bed.sheets.names import column_names
-from botorch_bed.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 _FEWEST_FOR_RANDOM = 600

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from botorch_bed.cli.loading import Setup
-from botorch_bed.errors import InputError
-from botorch_bed.files import read_bytes, saving_in, write_atomically, write_together
-from botorch_bed.result import DesignResult
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.files import read_bytes, saving_in, write_atomically, write_together
+from botorch_bed.methods.result import DesignResult
+from botorch_bed.methods.storage import RECORD, old_weights, result_files
 from botorch_bed.sheets import check_replaceable
 from botorch_bed.sheets.writing import sheet_files
-from botorch_bed.storage import RECORD, old_weights, result_files
 
 FORMAT_VERSION = 1
 SHEET, COMMAND, POSTERIOR = "design.csv", "command.json", "posterior.png"

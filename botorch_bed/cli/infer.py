@@ -14,17 +14,17 @@ from botorch_bed.cli.folder import POSTERIOR, read_command
 from botorch_bed.cli.loading import Setup
 from botorch_bed.cli.matching import Run, match_to_plan
 from botorch_bed.cli.tables import summary_table
-from botorch_bed.emulator import Emulator
-from botorch_bed.errors import InputError
-from botorch_bed.files import write_atomically
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.files import write_atomically
+from botorch_bed.critics.emulator import Emulator
 from botorch_bed.inference import Posterior
+from botorch_bed.methods.result import DesignResult
+from botorch_bed.methods.storage import read_record, read_result
+from botorch_bed.models.simulators import Runner
 from botorch_bed.plots import plot_posterior
 from botorch_bed.problems import PROBLEMS
-from botorch_bed.result import DesignResult
 from botorch_bed.sheets import read_observations
 from botorch_bed.sheets.names import escape
-from botorch_bed.simulators import Runner
-from botorch_bed.storage import read_record, read_result
 
 _NUM_DRAWS = 4000
 _MOST_EDITS_SHOWN = 10

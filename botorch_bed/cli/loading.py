@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from botorch_bed.cli.options import Failure, split_commas
-from botorch_bed.errors import BedError, InputError
+from botorch_bed.core.errors import BedError, InputError
 from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators.base import OnFailure
 from botorch_bed.problems import PROBLEMS, Problem
-from botorch_bed.simulators.base import OnFailure
 from botorch_bed.space import DesignSpace
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import BedWarning
-from botorch_bed.pending import match_rows
+from botorch_bed.core.errors import BedWarning
 from botorch_bed.sheets import Observations
 from botorch_bed.space import DesignSpace
+from botorch_bed.space.matching import match_rows
 
 
 class Run(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.methods import METHODS
 from botorch_bed.problems import PROBLEMS
 

@@ -8,11 +8,11 @@ import typer
 from botorch_bed.cli import options
 from botorch_bed.cli.folder import prepare_folder
 from botorch_bed.cli.loading import Setup, build_space
-from botorch_bed.errors import InputError
-from botorch_bed.files import write_atomically
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.files import write_atomically
 from botorch_bed.methods import as_method
+from botorch_bed.methods.questions import compare_designs, eig_curve
 from botorch_bed.plots import plot_eig_curve
-from botorch_bed.questions import compare_designs, eig_curve
 from botorch_bed.sheets import read_design
 from botorch_bed.space import DesignSpace
 

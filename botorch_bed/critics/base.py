@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from botorch_bed.mi_bounds import Bound
-from botorch_bed.priors import Prior, Targets
+from botorch_bed.models.priors import Prior, Targets
 from botorch_bed.space import DesignSpace
 
 CriticFunction = Callable[[Tensor, Tensor, Tensor], Tensor]

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from botorch_bed.core.normal_mixtures import fit_mixture, marginal
 from botorch_bed.critics.encoder import Outcomes
-from botorch_bed.normal_mixtures import fit_mixture, marginal
-from botorch_bed.priors import Prior, Targets
+from botorch_bed.models.priors import Prior, Targets
 
 _MOST_RAW_OUTCOMES = 4
 _MOST_REGRESSORS = 200

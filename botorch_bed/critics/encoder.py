@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from botorch_bed.clock import check_time
+from botorch_bed.core.clock import check_time
+from botorch_bed.core.warp import Warp
 from botorch_bed.critics.features import num_row_features, row_features
 from botorch_bed.space import DesignSpace
-from botorch_bed.warp import Warp
 
 WIDTH = 64
 _ROW_WIDTH = 48

@@ -7,11 +7,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.core.warp import Warp
 from botorch_bed.critics.base import Critic
 from botorch_bed.critics.encoder import Outcomes
-from botorch_bed.priors import Prior, Targets
+from botorch_bed.models.priors import Prior, Targets
 from botorch_bed.space import DesignSpace
-from botorch_bed.warp import Warp
 
 _PAIRS_AT_ONCE = 32_768
 

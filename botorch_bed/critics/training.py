@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from botorch_bed.clock import check_time
+from botorch_bed.core.clock import check_time
+from botorch_bed.core.errors import BudgetError, InputError
+from botorch_bed.core.seeding import generator, seeded, split_seed
 from botorch_bed.critics.base import Critic, CriticFactory, batch_scores
+from botorch_bed.critics.fitting import fit_network
 from botorch_bed.critics.mixture import MixtureCritic
-from botorch_bed.errors import BudgetError, InputError
-from botorch_bed.learning import Soap, fit_network
+from botorch_bed.critics.soap import Soap
 from botorch_bed.mi_bounds import BarberAgakov, Bound
-from botorch_bed.priors import Prior, Targets
-from botorch_bed.seeding import generator, seeded, split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.models.priors import Prior, Targets
+from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 FEWEST_RUNS = 24

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
 from botorch_bed.estimators.evidence import draw_around, laplace_fits
-from botorch_bed.evaluation.held_out import contrastive_terms, targeted_terms
+from botorch_bed.estimators.held_out import contrastive_terms, targeted_terms
 from botorch_bed.model import SimulatorModel
 
 

@@ -10,13 +10,13 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import BudgetError, InputError
-from botorch_bed.estimate import Estimate, Kind
-from botorch_bed.evaluation.contrast import Scorer, can_fit_locally
-from botorch_bed.limits import check_count
+from botorch_bed.core.errors import BudgetError, InputError
+from botorch_bed.core.estimate import Estimate, Kind
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.inference.contrast import Scorer, can_fit_locally
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Likelihood, Runner
+from botorch_bed.models.simulators import Likelihood, Runner
 
 _FEWEST_RUNS = 16
 _VALUES_IN_A_BATCH = 2_000_000

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, replace
 
-from botorch_bed.arrays import ArrayLike, as_design
-from botorch_bed.errors import InputError
-from botorch_bed.estimate import Estimate
+from botorch_bed.core.arrays import ArrayLike, as_design
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.estimators.ace import ACE
 from botorch_bed.estimators.base import TermEstimator
 from botorch_bed.estimators.importance_nmc import ImportanceNMC
 from botorch_bed.estimators.nmc import NMC
 from botorch_bed.estimators.pce import PCE
-from botorch_bed.evaluation.contrast import can_fit_locally
+from botorch_bed.inference.contrast import can_fit_locally
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import resolve_seed, split_seed
-from botorch_bed.simulators import Runner
-from botorch_bed.threads import one_thread
+from botorch_bed.models.simulators import Runner
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.estimators.base import Runs, Terms, likelihood_of
-from botorch_bed.evaluation.contrast import Contrast, Scorer, fit_posteriors
-from botorch_bed.evaluation.gaussian_fit import Gaussians
+from botorch_bed.inference.contrast import Contrast, Scorer, fit_posteriors
+from botorch_bed.inference.gaussian_fit import Gaussians
 from botorch_bed.mi_bounds import log_mean_exp
 from botorch_bed.model import SimulatorModel
-from botorch_bed.priors import Prior
-from botorch_bed.seeding import split_seed
+from botorch_bed.models.priors import Prior
 
 _SCORES_AT_ONCE = 500_000
 _MOST_WORK_REMEMBERED = 1e7

@@ -5,11 +5,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.estimators.base import NestedEstimator, Runs, likelihood_of
-from botorch_bed.gradients.checking import autograd_holds
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import generator, split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.models.gradient_checks import autograd_holds
+from botorch_bed.models.simulators import Runner
 
 Route = Literal["pathwise", "score function"]
 _PILOT_RUNS = 32

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
 from botorch_bed.estimators.evidence import laplace_fits
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import split_seed
 
 _PRIOR_DRAWS = 32
 _MISFIT = 0.25

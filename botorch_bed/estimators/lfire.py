@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from botorch_bed.core.seeding import seeded, split_seed
 from botorch_bed.critics import Critic, FlatCritic, batch_scores
+from botorch_bed.critics.fitting import fit_network
 from botorch_bed.estimators.base import Runs, TermEstimator, Terms
-from botorch_bed.learning import fit_network
 from botorch_bed.mi_bounds.donsker_varadhan import jensen_shannon
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import seeded, split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 _MOST_TRAINING_VALUES = 4_000_000

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import InputError
-from botorch_bed.estimate import Estimate
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.normal_mixtures import fit_mixture
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.estimators.base import Runs, TermEstimator, Terms
 from botorch_bed.estimators.pce import PCE
 from botorch_bed.model import SimulatorModel
-from botorch_bed.normal_mixtures import fit_mixture
-from botorch_bed.seeding import generator, split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.models.simulators import Runner
 
 _MOST_VALUES = 500
 _NUM_CONTRASTIVE = 512

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
 from botorch_bed.estimators.evidence import (
     draw_around,
@@ -14,10 +15,9 @@ from botorch_bed.estimators.evidence import (
     log_sum_exp,
     require_explained,
 )
-from botorch_bed.evaluation.contrast import Contrast, can_fit_locally
-from botorch_bed.evaluation.gaussian_fit import Gaussians
+from botorch_bed.inference.contrast import Contrast, can_fit_locally
+from botorch_bed.inference.gaussian_fit import Gaussians
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import generator, split_seed
 
 _HEAVY_TAILS = 0.5
 

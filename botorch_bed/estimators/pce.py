@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import torch
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
 from botorch_bed.estimators.evidence import log_evidence_from_prior
-from botorch_bed.evaluation.contrast import Contrast
-from botorch_bed.evaluation.held_out import targeted_terms
+from botorch_bed.estimators.held_out import targeted_terms
+from botorch_bed.inference.contrast import Contrast
 from botorch_bed.model import SimulatorModel
 
 _MOST_WITH_TARGETS = 16_384  # their weights are all held at once

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.estimators.base import Runs, TermEstimator, Terms, likelihood_of
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.models.simulators import Runner
 
 MOST_OUTCOMES = 4096
 _PILOT_RUNS = 2000

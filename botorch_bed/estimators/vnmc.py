@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.core.seeding import seeded, split_seed
+from botorch_bed.core.warp import Warp
+from botorch_bed.critics.fitting import fit_network
 from botorch_bed.estimators.base import Runs, TermEstimator, Terms, join
 from botorch_bed.estimators.evidence import draw_around, importance_terms
-from botorch_bed.evaluation.gaussian_fit import Gaussians
-from botorch_bed.learning import fit_network
+from botorch_bed.inference.gaussian_fit import Gaussians
 from botorch_bed.model import SimulatorModel
-from botorch_bed.seeding import seeded, split_seed
-from botorch_bed.simulators import Runner
-from botorch_bed.warp import Warp
+from botorch_bed.models.simulators import Runner
 
 _WIDTH = 64
 _MOST_TRAINING_VALUES = 4_000_000

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.inference.diagnostics import check_size, is_unusual, posterior_error, report_error
@@ -13,9 +14,8 @@ from botorch_bed.inference.posterior import Posterior
 from botorch_bed.inference.smc import renew, temper
 from botorch_bed.inference.state_odds import NUM_RUNS, with_state_odds
 from botorch_bed.mi_bounds import InfoNCE
-from botorch_bed.priors import DrawsPrior, Prior
-from botorch_bed.seeding import generator, split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.models.priors import DrawsPrior, Prior
+from botorch_bed.models.simulators import Runner
 
 _FIT_RUNS, _REFINE_RUNS, _CHECK_RUNS = 30_000, 12_000, 500
 _FEWEST_TO_REFINE = 1000

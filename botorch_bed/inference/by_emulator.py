@@ -6,15 +6,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from botorch_bed.emulator import Emulator, Measurements
-from botorch_bed.emulator.first_fit import among, first_fit
-from botorch_bed.errors import BudgetError
+from botorch_bed.core.errors import BudgetError
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.critics.emulator import Emulator, Measurements
+from botorch_bed.critics.emulator.first_fit import among, first_fit
 from botorch_bed.inference.diagnostics import check_size, is_unusual, posterior_error, report_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
-from botorch_bed.priors import Prior
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.models.priors import Prior
+from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 _CHECK_RUNS, _REFINE_RUNS = 1000, 6000

@@ -7,10 +7,10 @@ import torch
 from scipy.stats import kstest
 from torch import Tensor
 
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics import CriticFunction
-from botorch_bed.evaluation.contrast import Contrast, can_fit_locally
-from botorch_bed.priors import Prior
-from botorch_bed.seeding import generator, split_seed
+from botorch_bed.inference.contrast import Contrast, can_fit_locally
+from botorch_bed.models.priors import Prior
 
 _EXPERIMENTS_AT_ONCE = 100
 _NUM_DRAWS = 8192

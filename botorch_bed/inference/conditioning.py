@@ -7,21 +7,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike, as_design, as_float64, as_observation
+from botorch_bed.core.arrays import ArrayLike, as_design, as_float64, as_observation
+from botorch_bed.core.errors import BedWarning, InputError
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
-from botorch_bed.emulator import Emulator
-from botorch_bed.errors import BedWarning, InputError
+from botorch_bed.critics.emulator import Emulator
 from botorch_bed.inference.by_critic import infer_by_critic
 from botorch_bed.inference.by_emulator import infer_by_emulator
 from botorch_bed.inference.diagnostics import find_outlier
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
-from botorch_bed.priors import Prior
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Likelihood, Runner, Simulator
-from botorch_bed.simulators.agreement import check_likelihood
-from botorch_bed.simulators.checks import check_simulator
-from botorch_bed.simulators.independence import rows_are_independent
+from botorch_bed.models.priors import Prior
+from botorch_bed.models.simulators import Likelihood, Runner, Simulator
+from botorch_bed.models.simulators.agreement import check_likelihood
+from botorch_bed.models.simulators.checks import check_simulator
+from botorch_bed.models.simulators.independence import rows_are_independent
 
 _PREDICTIVE_RUNS, _FEWEST_PREDICTIVE = 100, 8
 

@@ -5,10 +5,10 @@ import warnings
 import torch
 from torch import Tensor
 
+from botorch_bed.core.errors import BedWarning, BudgetError
 from botorch_bed.critics import CriticFunction
-from botorch_bed.errors import BedWarning, BudgetError
-from botorch_bed.priors import Prior
-from botorch_bed.simulators import Runner
+from botorch_bed.models.priors import Prior
+from botorch_bed.models.simulators import Runner
 
 _STEP = 0.05
 _SIGNIFICANT = 3.5

@@ -10,16 +10,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import BedWarning, InputError
+from botorch_bed.core.errors import BedWarning, InputError
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import generator, resolve_seed, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.inference.evidence import Evidence, with_evidence
 from botorch_bed.inference.smc import Particles, effective_size, move, temper
-from botorch_bed.limits import check_count
-from botorch_bed.priors import DrawsPrior, Prior, Targets
-from botorch_bed.priors.draws import SmoothedDraws
-from botorch_bed.priors.states import state_boost
-from botorch_bed.priors.supports import Drawn, Line, Steps
-from botorch_bed.seeding import generator, resolve_seed, split_seed
-from botorch_bed.threads import one_thread
+from botorch_bed.models.priors import DrawsPrior, Prior, Targets
+from botorch_bed.models.priors.draws import SmoothedDraws
+from botorch_bed.models.priors.states import state_boost
+from botorch_bed.models.priors.supports import Drawn, Line, Steps
 
 NUM_PARTICLES = 4096
 _ATOM_REPEATS = 8

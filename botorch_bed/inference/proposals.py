@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from botorch_bed.priors import Prior
-from botorch_bed.priors.supports import Drawn, Line, Steps, Surface
+from botorch_bed.models.priors import Prior
+from botorch_bed.models.priors.supports import Drawn, Line, Steps, Surface
 
 # The shares of the proposals that are of each kind. The others are steps of the usual length.
 _WHOLE, _SHORT, _ALONE = 0.15, 0.2, 0.25

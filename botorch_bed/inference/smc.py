@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.seeding import generator
 from botorch_bed.inference.proposals import propose
-from botorch_bed.priors import DrawsPrior, Prior
-from botorch_bed.priors.states import state_boost
-from botorch_bed.seeding import generator
+from botorch_bed.models.priors import DrawsPrior, Prior
+from botorch_bed.models.priors.states import state_boost
 
 LogDensity = Callable[[Tensor], Tensor]
 

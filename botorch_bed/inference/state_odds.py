@@ -7,12 +7,12 @@ A density of each state's outcomes has tails, and so reaches further.
 import torch
 from torch import Tensor
 
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.normal_mixtures import fit_mixture
 from botorch_bed.critics.closed_form import LinearSummary
-from botorch_bed.errors import InputError
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
-from botorch_bed.normal_mixtures import fit_mixture
-from botorch_bed.simulators import Runner
+from botorch_bed.models.simulators import Runner
 
 NUM_RUNS = 4000
 _FEWEST_RUNS = 20  # of a state, for each number that summarises its outcomes

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.methods.emulation import EmulatorDesign
 from botorch_bed.methods.likelihood import LikelihoodDesign
 from botorch_bed.methods.mine_bo import MineBO

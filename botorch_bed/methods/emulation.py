@@ -5,20 +5,21 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from botorch_bed.emulator import Emulator, Measurements
-from botorch_bed.emulator.first_fit import DrawRows, among, anywhere, first_fit, near
-from botorch_bed.errors import BudgetError, InputError
-from botorch_bed.estimate import Estimate
-from botorch_bed.evaluation.held_out import bound_terms
-from botorch_bed.gradients import GuidedES, ProbingAscent
+from botorch_bed.core.errors import BudgetError, InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.critics.emulator import Emulator, Measurements
+from botorch_bed.critics.emulator.first_fit import DrawRows, among, anywhere, first_fit, near
+from botorch_bed.estimators.held_out import bound_terms
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.mi_bounds import InfoNCE, split_scores
+from botorch_bed.models.simulators import Job
+from botorch_bed.models.simulators.independence import cost_of_test, rows_are_independent
 from botorch_bed.optim.emulated import DesignOnEmulator
 from botorch_bed.optim.exchange import Blocks, gradient_of
 from botorch_bed.optim.joint import JointAscent
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Job
-from botorch_bed.simulators.independence import cost_of_test, rows_are_independent
+from botorch_bed.optim.probing import ProbingAscent
+from botorch_bed.optim.strategies import GuidedES
 from botorch_bed.space import DesignSpace
 
 _DEFAULT_SIMULATIONS = 17_000

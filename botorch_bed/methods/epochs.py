@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from botorch_bed.critics import Critic, batch_scores
+from botorch_bed.critics.soap import Soap
 from botorch_bed.critics.training import CriticRecipe
-from botorch_bed.learning import Soap
 
 _PAIRS_IN_AN_EPOCH = 2048
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_bed.clock import Allowance
-from botorch_bed.errors import InputError
-from botorch_bed.estimate import Estimate
+from botorch_bed.core.clock import Allowance
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.estimators.gradient import Route
-from botorch_bed.gradients import GuidedES, ProbingAscent, UnitAscent
 from botorch_bed.methods.emulation import EmulatorDesign, is_independent, sorted_design
 from botorch_bed.methods.likelihood_objective import (
     PILOT_SIMULATIONS,
@@ -18,8 +18,10 @@ from botorch_bed.methods.likelihood_objective import (
     route_for,
 )
 from botorch_bed.methods.task import Found, Task
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators.independence import cost_of_test
+from botorch_bed.models.simulators.independence import cost_of_test
+from botorch_bed.optim.ascent import UnitAscent
+from botorch_bed.optim.probing import ProbingAscent
+from botorch_bed.optim.strategies import GuidedES
 
 _EMULATOR_SIMULATIONS, _FEWEST_FOR_EMULATOR = 20_000, 200
 _NEAR_RATE, _FAR_RATE = 0.008, 0.05

@@ -7,13 +7,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.estimators import ACE, PCE, RaoBlackwell
 from botorch_bed.estimators.base import Runs, likelihood_of
 from botorch_bed.estimators.gradient import Route, differentiable_terms, find_route
 from botorch_bed.estimators.rao_blackwell import list_outcomes, sums_to_one
-from botorch_bed.evaluation.contrast import can_fit_locally
+from botorch_bed.inference.contrast import can_fit_locally
 from botorch_bed.methods.task import Task
-from botorch_bed.seeding import split_seed
 
 PILOT_SIMULATIONS = 256
 _MOST_ENUMERATED = 512

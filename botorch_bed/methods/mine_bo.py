@@ -14,15 +14,15 @@ from botorch.sampling import SobolQMCNormalSampler
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from torch import Tensor
 
-from botorch_bed.clock import seconds_left
+from botorch_bed.core.clock import seconds_left
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import seeded, split_seed
 from botorch_bed.critics import Critic, FlatCritic, batch_scores
 from botorch_bed.critics.training import CriticRecipe
-from botorch_bed.estimate import Estimate
-from botorch_bed.limits import check_count
 from botorch_bed.methods.pace import Pace
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.mi_bounds import MINE
-from botorch_bed.seeding import seeded, split_seed
 
 _FEWEST_DESIGNS, _MOST_DESIGNS = 20, 300
 _FEWEST_RUNS = 40

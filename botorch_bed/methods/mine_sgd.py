@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from botorch_bed.clock import check_time
+from botorch_bed.core.clock import check_time
+from botorch_bed.core.errors import InputError, SimulatorError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import FlatCritic
 from botorch_bed.critics.training import CriticRecipe
-from botorch_bed.errors import InputError, SimulatorError
-from botorch_bed.estimate import Estimate
-from botorch_bed.gradients import UnitAscent
-from botorch_bed.limits import check_count
 from botorch_bed.methods.epochs import EpochLearner
 from botorch_bed.methods.pace import Pace
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.mi_bounds import MINE
-from botorch_bed.seeding import split_seed
+from botorch_bed.optim.ascent import UnitAscent
 
 _WARM_UP_STEPS, _FEWEST_STEPS, _REPORT_EVERY = 15, 300, 10
 _NUM_CHECKED_DESIGNS = 4

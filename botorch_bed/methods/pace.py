@@ -1,6 +1,6 @@
 """How far along a search is, for methods that go on for as long as they may."""
 
-from botorch_bed.clock import cut_short
+from botorch_bed.core.clock import cut_short
 from botorch_bed.methods.task import Task
 
 _FINAL_SHARE, _MOST_FINAL = 0.15, 20_000

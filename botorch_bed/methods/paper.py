@@ -6,17 +6,18 @@ from typing import Any
 
 import torch
 
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic, FlatCritic
 from botorch_bed.critics.training import CriticRecipe
-from botorch_bed.errors import InputError
-from botorch_bed.gradients import GuidedES, ProbingAscent, SelfGuidedES
-from botorch_bed.limits import check_count
 from botorch_bed.methods.epochs import EpochLearner
 from botorch_bed.methods.pace import Pace
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.mi_bounds import SMILE, Bound
 from botorch_bed.optim.joint import JointAscent
-from botorch_bed.seeding import split_seed
+from botorch_bed.optim.probing import ProbingAscent
+from botorch_bed.optim.strategies import GuidedES, SelfGuidedES
 
 _FEWEST_EPOCHS, _REPORT_EVERY = 100, 10
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from botorch_bed.emulator import Emulator
-from botorch_bed.emulator.first_fit import anywhere, first_fit
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics.emulator.first_fit import anywhere, first_fit
 from botorch_bed.methods.emulation import EmulatorDesign, is_independent, sorted_design
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.optim.emulated import DesignOnEmulator
-from botorch_bed.seeding import split_seed
 
 _RUNS, _ROWS_PER_RUN, _SINGLE_ROW_RUNS = 16_000, 48, 200_000
 _FEW_ROWS = 2

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from botorch_bed.clock import Allowance
+from botorch_bed.core.clock import Allowance
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.critics.training import FEWEST_RUNS, CriticTrainer
 from botorch_bed.methods.emulation import (
@@ -16,7 +17,6 @@ from botorch_bed.methods.emulation import (
 from botorch_bed.methods.task import Found, Task
 from botorch_bed.optim.joint import JointAscent
 from botorch_bed.optim.restart import NUM_WARM_UP_STEPS, Restart
-from botorch_bed.seeding import split_seed
 
 _EMULATOR_SIMULATIONS = 40_000
 _RACE_STEPS, _MOST_STEPS, _ANNEAL_STEPS = 45, 220, 50

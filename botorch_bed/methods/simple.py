@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.methods.task import Found, Task
-from botorch_bed.seeding import split_seed
 
 
 @dataclass(frozen=True)

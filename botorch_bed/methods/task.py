@@ -6,13 +6,13 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from botorch_bed.clock import check_time
+from botorch_bed.core.clock import check_time
+from botorch_bed.core.errors import BudgetError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.progress import Progress
 from botorch_bed.critics import Critic
-from botorch_bed.errors import BudgetError
-from botorch_bed.estimate import Estimate
 from botorch_bed.model import SimulatorModel
-from botorch_bed.progress import Progress
-from botorch_bed.simulators import Runner
+from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 _FEWEST_SIMULATIONS = 200

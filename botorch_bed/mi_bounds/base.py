@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from botorch_bed.estimate import Estimate, Kind
+from botorch_bed.core.estimate import Estimate, Kind
 
 # Below this, exp gives denormal floats, which are very slow on CPUs and add nothing to a sum.
 _NEGLIGIBLE = -60.0

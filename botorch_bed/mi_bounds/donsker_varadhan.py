@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.mi_bounds.base import Bound, log_mean_exp
 
 _LARGEST_SCORE = 60.0

@@ -10,12 +10,13 @@ import torch
 from botorch.acquisition import AcquisitionFunction
 from torch import Tensor
 
-from botorch_bed.errors import InputError
-from botorch_bed.gradients import GuidedES, ProbingAscent
-from botorch_bed.seeding import split_seed
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.core.threads import one_thread
+from botorch_bed.optim.probing import ProbingAscent
+from botorch_bed.optim.strategies import GuidedES
 from botorch_bed.space import DesignSpace, LinearConstraint
 from botorch_bed.space.parsing import by_column, parse_names, place_of
-from botorch_bed.threads import one_thread
 
 Constraints = list[tuple[Tensor, Tensor, float]] | None
 _NUM_STEPS = 200

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from botorch_bed.emulator import Emulator
-from botorch_bed.emulator.first_fit import near
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics.emulator.first_fit import near
+from botorch_bed.models.priors import Prior, Targets
 from botorch_bed.optim.exchange import Blocks, exchange, polish
 from botorch_bed.optim.separation import Separation
-from botorch_bed.priors import Prior, Targets
-from botorch_bed.seeding import split_seed
 from botorch_bed.space import DesignSpace
 
 

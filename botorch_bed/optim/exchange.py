@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_bed.clock import Allowance, check_time
-from botorch_bed.gradients import UnitAscent
+from botorch_bed.core.clock import Allowance, check_time
+from botorch_bed.core.seeding import generator, split_seed
+from botorch_bed.optim.ascent import UnitAscent
 from botorch_bed.optim.separation import Separation, Table
-from botorch_bed.seeding import generator, split_seed
 from botorch_bed.space import DesignSpace
 
 _FEWEST_BLOCKS = 50

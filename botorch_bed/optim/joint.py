@@ -6,11 +6,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from botorch_bed.estimate import Estimate
-from botorch_bed.gradients import Probes, ProbingAscent
-from botorch_bed.priors import Prior
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Job, Runner
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.models.priors import Prior
+from botorch_bed.models.simulators import Job, Runner
+from botorch_bed.optim.probing import Probes, ProbingAscent
 
 _WINDOW = 30
 

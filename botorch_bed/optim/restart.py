@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.training import CriticRecipe, CriticTrainer
-from botorch_bed.gradients import GuidedES, ProbingAscent
 from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators import Runner
 from botorch_bed.optim.joint import JointAscent
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Runner
+from botorch_bed.optim.probing import ProbingAscent
+from botorch_bed.optim.strategies import GuidedES
 from botorch_bed.space import DesignSpace
 
 NUM_WARM_UP_STEPS = 12

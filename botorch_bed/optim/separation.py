@@ -16,12 +16,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_bed.emulator import Emulator
-from botorch_bed.estimate import Estimate
-from botorch_bed.priors import Prior, Targets
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics.emulator.moments import geometry, moments
+from botorch_bed.models.priors import Prior, Targets
 
 _STEP = 0.05  # of the prior's spread, for finite differences
 _FAR = 50.0
+_OUTPUTS_AT_ONCE = 20_000_000
 # Between 1, which is exact for weak signals, and 0.5, Bhattacharyya's rate for rare confusions.
 _TEMPER = 0.7
 
@@ -72,7 +74,9 @@ class Separation:
             self.question = _Question(targets, theta, emulator.theta_warp.inverse(nudged))
 
     def table(self, rows: Tensor) -> Table:
-        positions, metrics = self.emulator.geometry(self.points, rows)
+        size = max(1, _OUTPUTS_AT_ONCE // (len(rows) * sum(self.emulator.sizes)))
+        parts = [geometry(moments(self.emulator, part, rows)) for part in self.points.split(size)]
+        positions, metrics = map(torch.cat, zip(*parts, strict=True))
         draws, nudged = positions[: self.num_draws], positions[self.num_draws :]
         anchors, metrics = draws[: self.num_anchors], _TEMPER * metrics[: self.num_anchors]
         change = nudged.reshape(self.num_anchors, -1, *anchors.shape[1:]) - anchors[:, None]

@@ -7,12 +7,12 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from botorch_bed.arrays import ArrayLike, as_float64
-from botorch_bed.errors import InputError
+from botorch_bed.core.arrays import ArrayLike, as_float64
+from botorch_bed.core.errors import InputError
 from botorch_bed.inference import Posterior
+from botorch_bed.models.priors import Prior, Targets
+from botorch_bed.models.priors.base import discrete_columns
 from botorch_bed.plots.canvas import BLUE, GREY, ORANGE, Plot, add_legend, literal, panels
-from botorch_bed.priors import Prior, Targets
-from botorch_bed.priors.base import discrete_columns
 
 _MOST_PAIRED = 5
 _NUM_DRAWS, _NUM_PRIOR_DRAWS, _NUM_DOTS = 10_000, 40_000, 1500

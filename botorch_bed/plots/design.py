@@ -12,11 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from botorch_bed.errors import InputError, SimulatorError
+from botorch_bed.core.errors import InputError, SimulatorError
+from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.methods.result import DesignResult
+from botorch_bed.models.simulators import Runner
 from botorch_bed.plots.canvas import BLUE, ORANGE, Plot, add_legend, literal, panels
-from botorch_bed.result import DesignResult
-from botorch_bed.seeding import resolve_seed, split_seed
-from botorch_bed.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 MAX_SIMULATIONS = 2000

@@ -5,10 +5,10 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from botorch_bed.methods.questions import EigCurve
+from botorch_bed.methods.result import DesignResult
 from botorch_bed.plots.canvas import BLUE, ORANGE, Plot, add_legend, panels
 from botorch_bed.plots.design import label_variable
-from botorch_bed.questions import EigCurve
-from botorch_bed.result import DesignResult
 
 _MOST_DOTS = 20_000
 _MOST_DOTS_IN_ALL = 200_000

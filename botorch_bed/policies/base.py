@@ -6,13 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike, as_design, as_float64, as_observation
-from botorch_bed.errors import InputError
-from botorch_bed.limits import check_count
+from botorch_bed.core.arrays import ArrayLike, as_design, as_float64, as_observation
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.policies.placement import check_sequential, place, rowwise
-from botorch_bed.seeding import resolve_seed, split_seed
 from botorch_bed.space import DesignSpace, as_space
-from botorch_bed.threads import one_thread
 
 MAX_HORIZON = 200
 # Takes n histories, as `n x t x d` designs and `n x t x m` outcomes, to the next `n x d` rows.

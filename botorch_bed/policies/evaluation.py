@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from botorch_bed.errors import BudgetError, InputError, SimulatorError
-from botorch_bed.estimate import Estimate
-from botorch_bed.limits import check_count
+from botorch_bed.core.errors import BudgetError, InputError, SimulatorError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.progress import Progress
+from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import Policy
 from botorch_bed.policies.histories import Histories, StepRunner, check_one_row, run_policy
 from botorch_bed.policies.scorers import CriticScorer, LikelihoodScorer, Scorer
-from botorch_bed.progress import Progress
-from botorch_bed.seeding import resolve_seed, split_seed
-from botorch_bed.threads import one_thread
 
 _EXPERIMENTS_AT_ONCE = 256
 _CONTRASTS_AT_ONCE = 50_000

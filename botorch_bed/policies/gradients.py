@@ -6,13 +6,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from botorch_bed.core.seeding import generator, split_seed
+from botorch_bed.core.warp import Warp
 from botorch_bed.model import SimulatorModel
+from botorch_bed.models.priors.base import discrete_columns
 from botorch_bed.policies.histories import StepRunner
 from botorch_bed.policies.placement import is_smooth, rowwise
-from botorch_bed.priors.base import discrete_columns
-from botorch_bed.seeding import generator, split_seed
 from botorch_bed.space import DesignSpace
-from botorch_bed.warp import Warp
 
 Gradient = Literal["pathwise", "score", "probes", "es"]
 PILOT_RUNS = 4

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike
-from botorch_bed.errors import InputError
-from botorch_bed.limits import check_count
+from botorch_bed.core.arrays import ArrayLike
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import generator, resolve_seed, split_seed
 from botorch_bed.mi_bounds import InfoNCE, log_mean_exp, split_scores
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import Chooser, Policy
 from botorch_bed.policies.histories import StepRunner, check_one_row
 from botorch_bed.policies.particles import Particles
 from botorch_bed.policies.placement import is_smooth, place, rowwise
-from botorch_bed.seeding import generator, resolve_seed, split_seed
 from botorch_bed.space import DesignSpace
 
 _NUM_RANDOM_ROWS = 32

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators import Job, Runner
 from botorch_bed.policies.base import Policy
 from botorch_bed.policies.placement import rowwise
-from botorch_bed.seeding import split_seed
-from botorch_bed.simulators import Job, Runner
 from botorch_bed.space import DesignSpace
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from botorch_bed.warp import Warp
+from botorch_bed.core.warp import Warp
 
 WIDTH = 128
 POOLED = 48

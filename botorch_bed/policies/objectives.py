@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.mi_bounds import InfoNCE
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.histories import Histories, history_log_likelihood
 from botorch_bed.policies.networks import Mixture
-from botorch_bed.seeding import generator, split_seed
 
 _NUM_PROPOSED = 15
 _NUM_FROM_PRIOR = 127

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.histories import history_log_likelihood
-from botorch_bed.seeding import generator, split_seed
 
 _NUM_MOVES = 4
 _LEAST_EFFECTIVE_SHARE = 0.5

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.space import DesignSpace
 
 _NUM_TEST_ROWS = 256

@@ -5,14 +5,14 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from botorch_bed.learning import fit_network
+from botorch_bed.core.seeding import seeded, split_seed
+from botorch_bed.core.warp import Warp
+from botorch_bed.critics.fitting import fit_network
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.histories import Histories, history_log_likelihood
 from botorch_bed.policies.networks import POOLED, HistoryEncoder, Mixture, PosteriorNetwork
 from botorch_bed.policies.objectives import Quantities
-from botorch_bed.seeding import seeded, split_seed
 from botorch_bed.space import DesignSpace
-from botorch_bed.warp import Warp
 
 # Blocks of about this many values stay in the processor's cache.
 _VALUES_AT_ONCE = 50_000

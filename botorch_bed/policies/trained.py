@@ -9,14 +9,14 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from botorch_bed.errors import InputError
-from botorch_bed.files import read_bytes, read_with_part, saving_in, write_together
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.files import read_bytes, read_with_part, saving_in, write_together
+from botorch_bed.core.seeding import seeded
+from botorch_bed.core.warp import Warp
 from botorch_bed.policies.base import Chooser, Policy
 from botorch_bed.policies.networks import DesignNetwork
 from botorch_bed.policies.placement import decode, place
-from botorch_bed.seeding import seeded
 from botorch_bed.space import DesignSpace
-from botorch_bed.warp import Warp
 
 FORMAT_VERSION = 1
 DESCRIPTION = "policy.json"

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import SimulatorError
-from botorch_bed.learning import Soap
+from botorch_bed.core.errors import SimulatorError
+from botorch_bed.core.seeding import generator, seeded, split_seed
+from botorch_bed.critics.soap import Soap
 from botorch_bed.mi_bounds import BarberAgakov
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.gradients import Gradient, measure_with_probes
@@ -15,7 +16,6 @@ from botorch_bed.policies.histories import Histories, StepRunner
 from botorch_bed.policies.networks import POOLED, DesignNetwork, Mixture, PosteriorNetwork
 from botorch_bed.policies.objectives import Quantities, likelihood_terms
 from botorch_bed.policies.placement import decode, place
-from botorch_bed.seeding import generator, seeded, split_seed
 from botorch_bed.space import DesignSpace
 
 _PEAK_RATE = 7e-3

@@ -4,9 +4,12 @@ import math
 
 import torch
 
-from botorch_bed.arrays import ArrayLike
-from botorch_bed.errors import BudgetError, InputError
-from botorch_bed.limits import check_count
+from botorch_bed.core.arrays import ArrayLike
+from botorch_bed.core.errors import BudgetError, InputError
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.progress import Progress
+from botorch_bed.core.seeding import resolve_seed, seeded, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import RandomPolicy
 from botorch_bed.policies.gradients import PILOT_RUNS, Gradient, Pilot, num_probe_pairs, run_pilot
@@ -15,10 +18,7 @@ from botorch_bed.policies.networks import DesignNetwork
 from botorch_bed.policies.placement import is_smooth
 from botorch_bed.policies.trained import TrainedPolicy, Training
 from botorch_bed.policies.trainer import GROUP_SIZE, Trainer
-from botorch_bed.progress import Progress
-from botorch_bed.seeding import resolve_seed, seeded, split_seed
 from botorch_bed.space import DesignSpace, as_space
-from botorch_bed.threads import one_thread
 
 METHODS = ("auto", "dad", "idad", "black-box")
 _DEFAULT_STEPS = 2000

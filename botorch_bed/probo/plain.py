@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike, as_design, as_float64
-from botorch_bed.errors import SimulatorError
-from botorch_bed.limits import check_count
+from botorch_bed.core.arrays import ArrayLike, as_design, as_float64
+from botorch_bed.core.errors import SimulatorError
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import generator, resolve_seed, seeded, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.probo.loop import Acquisition, Measure, Trace, as_box, check_acquisition, run_loop
-from botorch_bed.seeding import generator, resolve_seed, seeded, split_seed
 from botorch_bed.space import DesignSpace
-from botorch_bed.threads import one_thread
 
 _NUM_NEIGHBOURS = 16
 

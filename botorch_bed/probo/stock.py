@@ -14,17 +14,17 @@ from botorch.generation import MaxPosteriorSampling, gen_candidates_scipy
 from botorch.optim import optimize_acqf
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike
-from botorch_bed.errors import InputError
-from botorch_bed.limits import check_count
+from botorch_bed.core.arrays import ArrayLike
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import check_count
+from botorch_bed.core.seeding import seeded, split_seed
+from botorch_bed.core.threads import one_thread
 from botorch_bed.model import SimulatorModel
+from botorch_bed.models.slopes import jumps_within, misleading_columns, responds_to_design
 from botorch_bed.optim import gen_candidates_guided_es
 from botorch_bed.predictive import PredictiveSampler
 from botorch_bed.probo.loop import Acquisition, Measure, Trace, as_box, check_acquisition, run_loop
-from botorch_bed.seeding import seeded, split_seed
-from botorch_bed.slopes import jumps_within, misleading_columns, responds_to_design
 from botorch_bed.space import DesignSpace
-from botorch_bed.threads import one_thread
 
 Optimizer = Literal["auto", "l-bfgs-b", "guided-es"]
 _NUM_RESTARTS = 2

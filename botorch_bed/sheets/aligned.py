@@ -6,7 +6,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from botorch_bed.limits import MAX_MEASUREMENTS
+from botorch_bed.core.limits import MAX_MEASUREMENTS
 from botorch_bed.sheets.cells import is_value
 from botorch_bed.sheets.header import Header, HeaderSearch
 from botorch_bed.sheets.nonmem import TABLE_TITLE, is_data_file

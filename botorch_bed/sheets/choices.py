@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 
 _ALLOWED = {"decimal": (".", ","), "percent": ("fraction", "number"), "row_names": (True, False)}
 

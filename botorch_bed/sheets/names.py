@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from botorch_bed.errors import InputError
-from botorch_bed.limits import MAX_OUTCOMES, check_count
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import MAX_OUTCOMES, check_count
 
 # A spreadsheet that splits at another separator starts a cell after each of these too.
 _FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@'\uff1d\uff0b\uff0d\uff20])""")

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike
-from botorch_bed.errors import BedWarning, InputError
-from botorch_bed.limits import MAX_MEASUREMENTS
+from botorch_bed.core.arrays import ArrayLike
+from botorch_bed.core.errors import BedWarning, InputError
+from botorch_bed.core.limits import MAX_MEASUREMENTS
 from botorch_bed.sheets.account import Ledger, Reading, list_left_out
 from botorch_bed.sheets.cells import CellReader, is_missing, is_skipped
 from botorch_bed.sheets.choices import Choices

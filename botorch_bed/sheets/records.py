@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from botorch_bed.limits import MAX_MEASUREMENTS
+from botorch_bed.core.limits import MAX_MEASUREMENTS
 
 MAX_TITLE_LINES = 500
 MAX_FILLED_LINES = 5 * MAX_MEASUREMENTS

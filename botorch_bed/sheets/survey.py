@@ -7,7 +7,7 @@ from xml.parsers import expat
 
 from openpyxl.utils import column_index_from_string, range_boundaries
 
-from botorch_bed.limits import MAX_MEASUREMENTS
+from botorch_bed.core.limits import MAX_MEASUREMENTS
 from botorch_bed.sheets.header import Header
 from botorch_bed.sheets.records import (
     MAX_CELLS,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from botorch_bed.errors import InputError
-from botorch_bed.limits import MAX_FILE_BYTES
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import MAX_FILE_BYTES
 from botorch_bed.sheets import text
 from botorch_bed.sheets.aligned import read_aligned
 from botorch_bed.sheets.choices import Choices

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from charset_normalizer import from_bytes
 
-from botorch_bed.limits import MAX_MEASUREMENTS
+from botorch_bed.core.limits import MAX_MEASUREMENTS
 from botorch_bed.sheets.choices import option
 from botorch_bed.sheets.header import Header, HeaderSearch
 from botorch_bed.sheets.records import (

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from openpyxl import load_workbook
 
-from botorch_bed.limits import MAX_FILE_BYTES
+from botorch_bed.core.limits import MAX_FILE_BYTES
 from botorch_bed.sheets.choices import option
 from botorch_bed.sheets.header import Header, HeaderSearch
 from botorch_bed.sheets.records import MAX_TITLE_LINES, Record, Refusal, Stored, trim

@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from botorch_bed.arrays import ArrayLike, as_design
-from botorch_bed.errors import InputError
-from botorch_bed.files import write_together
-from botorch_bed.limits import MAX_FILE_BYTES
+from botorch_bed.core.arrays import ArrayLike, as_design
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.files import write_together
+from botorch_bed.core.limits import MAX_FILE_BYTES
 from botorch_bed.sheets.names import column_names, escape
 from botorch_bed.space import DesignSpace, as_space
 

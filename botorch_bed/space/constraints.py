@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from botorch_bed.arrays import as_float64
-from botorch_bed.errors import InputError
+from botorch_bed.core.arrays import as_float64
+from botorch_bed.core.errors import InputError
 from botorch_bed.space.parsing import by_column
 from botorch_bed.space.variables import Variables
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_bed.arrays import ArrayLike, as_design, as_float64
-from botorch_bed.errors import InputError
-from botorch_bed.limits import MAX_CANDIDATES, MAX_MEASUREMENTS, check_count
-from botorch_bed.seeding import resolve_seed
+from botorch_bed.core.arrays import ArrayLike, as_design, as_float64
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import MAX_CANDIDATES, MAX_MEASUREMENTS, check_count
+from botorch_bed.core.seeding import resolve_seed
 from botorch_bed.space import feasibility, parsing, sampling, snapping
 from botorch_bed.space.constraints import Linear, LinearConstraint
 from botorch_bed.space.parsing import Keys, Levels

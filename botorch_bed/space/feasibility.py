@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.space import pool_projection, projection
 from botorch_bed.space.rules import Rules
 from botorch_bed.space.sampling import even_rows

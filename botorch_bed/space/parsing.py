@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from botorch_bed.arrays import ArrayLike, as_float64
-from botorch_bed.errors import InputError
-from botorch_bed.limits import MAX_DESIGN_VARIABLES, check_count
+from botorch_bed.core.arrays import ArrayLike, as_float64
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import MAX_DESIGN_VARIABLES, check_count
 from botorch_bed.space.variables import Variable, Variables
 
 Key = str | int

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 from botorch_bed.space.constraints import Linear
 from botorch_bed.space.rules import Rules
 

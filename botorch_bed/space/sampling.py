@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from botorch_bed.seeding import split_seed
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.space.rules import Rules
 from botorch_bed.space.snapping import snap
 

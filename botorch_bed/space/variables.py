@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from botorch_bed.errors import InputError
+from botorch_bed.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ from ax.generation_strategy.generation_node import GenerationNode
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.generation_strategy.transition_criterion import MaxGenerationParallelism, MinTrials
 from ax.storage.sqa_store import db
+from botorch_bed.simulators import Runner
+from botorch_bed.simulators.runner import Job
 
 import botorch_bed as bed
 from botorch_bed.ax import DesignClient, DesignNode, mutual_information_spec, save_client
@@ -33,8 +35,6 @@ from botorch_bed.methods import SAGABED
 from botorch_bed.mi_bounds import InfoNCE
 from botorch_bed.optim.restart import Restart
 from botorch_bed.policies import train_policy
-from botorch_bed.simulators import Runner
-from botorch_bed.simulators.runner import Job
 
 X = RangeParameterConfig(name="x", bounds=(-2.0, 2.0), parameter_type="float")
 ROUTE = ChoiceParameterConfig(name="route", values=["oral", "iv"], parameter_type="str")

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, seeds, limits, arrays, files and `Estimate`."""

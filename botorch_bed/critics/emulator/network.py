@@ -1,0 +1,254 @@
+"""The emulator: q(y | theta, row) for one measurement."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from botorch_bed.core.clock import check_time
+from botorch_bed.core.seeding import generator, seeded
+from botorch_bed.core.warp import Warp
+from botorch_bed.critics.base import Critic
+from botorch_bed.critics.emulator.head import NUM_COMPONENTS, Head, mixture_log_prob
+from botorch_bed.critics.emulator.measurements import Measurements
+from botorch_bed.critics.emulator.sine import sine
+from botorch_bed.critics.features import num_row_features, row_features
+from botorch_bed.critics.fitting import fit_network
+from botorch_bed.space import DesignSpace
+
+# Small chunks stay in the processor's cache, which is several times faster.
+_CHUNK = 4096
+_SCORE_CHUNK = 200_000
+_OUTPUTS_AT_ONCE = 20_000_000
+
+
+class Emulator(Critic):
+    """A network from (theta, row) to the distribution of that row's outcomes.
+
+    Summed over rows it is a log-likelihood, and so a critic for contrastive bounds. Each outcome
+    of a row is shifted by the residuals of those before it, which carries their correlation.
+    `explored` says that it was trained over the whole of `space`, not just at some rows.
+    """
+
+    def __init__(self, space: DesignSpace, num_parameters: int, heads: list[Head]) -> None:
+        super().__init__()
+        self.space, self.heads, self.explored = space, heads, False
+        self.theta_warp, self.y_warp = Warp(num_parameters), Warp(len(heads))
+        self.sizes = [head.size + 2 * index for index, head in enumerate(heads)]
+        # Deep and narrow learns sooner than wide, so the width is only what the inputs call for.
+        width = min(96, max(32, 8 * (num_parameters + space.num_features)))
+        self.from_theta = nn.Linear(num_parameters, 2 * width)
+        self.from_row = nn.Linear(num_row_features(space), 2 * width)
+        self.hidden = nn.ModuleList([nn.Linear(width, width) for _ in range(3)])
+        self.output = nn.Linear(width, sum(self.sizes))
+        self.measurements: Measurements | None = None
+        self.run_length: int | None = None  # without a promise, it holds for runs of this length
+        with torch.no_grad():
+            # Starting smooth in theta helps when there are few distinct thetas to learn from.
+            self.from_theta.weight.mul_(0.5)
+            self.output.weight.mul_(0.1)
+            for bias in self.output.bias.zero_().split(self.sizes):
+                # Components that start alike would stay alike.
+                bias[2 + NUM_COMPONENTS : 2 + 2 * NUM_COMPONENTS] = torch.tensor([-0.3, 0.0, 0.3])
+                bias[2 + 2 * NUM_COMPONENTS : 2 + 3 * NUM_COMPONENTS] = torch.tensor(
+                    [-0.2, 0.2, 0.0]
+                )
+
+    @classmethod
+    def untrained(
+        cls, space: DesignSpace, data: Measurements, twins: Tensor, *, can_fail: bool, seed: int
+    ) -> Self:
+        """An emulator whose heads and scales suit `data`.
+
+        `twins` are second outcomes of its first few measurements, which show the noise.
+        """
+        with seeded(seed):
+            heads = [Head.fit(column, can_fail) for column in data.y.T]
+            emulator = cls(space, data.theta.shape[1], heads)
+        emulator.theta_warp = Warp.fit(data.thinned(4096).theta)
+        pairs = torch.stack([data.y[: len(twins)], twins])[:, :: len(twins) // 4096 + 1]
+        for head, column in zip(heads, pairs.unbind(2), strict=True):
+            atoms = (head.classify(column) < len(head.atoms)).any(0)
+            if (~atoms).sum() >= 30:
+                column[:, atoms] = torch.nan
+        emulator.y_warp = Warp.fit(*pairs)
+        return emulator
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "space": self.space.to_dict(),
+            "num_parameters": self.from_theta.in_features,
+            "heads": [{"atoms": list(head.atoms), "step": head.step} for head in self.heads],
+            "explored": self.explored,
+            "run_length": self.run_length,
+        }
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        heads = [Head(tuple(head["atoms"]), head["step"]) for head in settings["heads"]]
+        emulator = cls(DesignSpace.from_dict(settings["space"]), settings["num_parameters"], heads)
+        emulator.explored, emulator.run_length = settings["explored"], settings["run_length"]
+        return emulator
+
+    def learn(self, data: Measurements, *, num_steps: int, seed: int, rate: float = 0.014) -> None:
+        """Add `data` to the measurements held, and fit to them all by maximum likelihood."""
+        known = data if self.measurements is None else Measurements.join(self.measurements, data)
+        self.measurements = known
+        warped, rows = self.theta_warp(known.theta).float(), row_features(self.space, known.rows)
+        outcomes = self._prepare(known.y)
+
+        def objective(batch: Tensor) -> Tensor:
+            outputs = self._outputs(self.from_theta(warped[batch]), self.from_row(rows[batch]))
+            return self._log_prob(outputs, [part[batch] for part in outcomes]).mean()
+
+        fit_network(
+            self,
+            objective,
+            len(rows),
+            num_steps=num_steps,
+            batch_size=512 if len(rows) < 300_000 else 1024,
+            rate=rate,
+            seed=seed,
+        )
+
+    def forward(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
+        """Summed log density of the warped outcomes, `n x k`. Repeated rows are emulated once."""
+        n, k, q = len(y), theta.shape[1], len(design)
+        rows, which = (
+            (design, torch.arange(q))
+            if design.requires_grad
+            else design.unique(dim=0, return_inverse=True)
+        )
+        warped, outcomes = self.theta_warp(theta).float(), self._prepare(y[:, None])
+        shared, chunk = len(theta) == 1, min(_SCORE_CHUNK, _OUTPUTS_AT_ONCE // sum(self.sizes))
+        across = max(1, chunk // (q * (8 if shared and n > 8 else 1)))
+        columns = []
+        for block in warped.split(across, 1):
+            down = max(1, chunk // (block.shape[1] * q))
+            outputs = self.on_grid(block, rows)[..., which] if shared else None
+            scores = []
+            for start in range(0, n, down):
+                lines = slice(start, start + down)
+                own = self.on_grid(block[lines], rows)[..., which] if outputs is None else outputs
+                scores.append(self._log_prob(own, [part[lines] for part in outcomes]).sum(-1))
+            columns.append(torch.cat(scores))
+        return torch.cat(columns, 1).reshape(n, k)
+
+    def on_grid(self, warped: Tensor, rows: Tensor) -> Tensor:
+        """Outputs for every warped theta (`... x p`) with every row: `outputs x ... x rows`."""
+        from_row = self.from_row(row_features(self.space, rows))
+        from_theta = self.from_theta(warped.reshape(-1, 1, warped.shape[-1]))
+        blocks = from_theta.split(max(1, _CHUNK // len(rows)))
+        outputs = torch.cat([self._outputs(block, from_row) for block in blocks], 1)
+        return outputs.reshape(-1, *warped.shape[:-1], len(rows))
+
+    @torch.no_grad()
+    def sample(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
+        """`n x q x m` outcomes in the user's units, as a simulator would give."""
+        rng = generator(seed, "emulated outcomes")
+        rows, which = design.unique(dim=0, return_inverse=True)
+        outputs = self.on_grid(self.theta_warp(theta).float(), rows)[..., which]
+        y = torch.zeros(len(theta), len(design), len(self.heads), dtype=torch.float64)
+        residuals: list[Tensor] = []
+        for index, (head, own) in enumerate(
+            zip(self.heads, outputs.split(self.sizes), strict=True)
+        ):
+            shift, tilt = self._coupling(index, own, residuals)
+            log_weights, means, scales = head.body(own)
+            draws = means + shift + scales * torch.randn(means.shape, generator=rng)
+            warped = draws.gather(0, _choose(log_weights, rng)[None])[0]
+            values = self.y_warp.inverse(warped[..., None])[..., index]
+            if head.step:
+                origin = next((atom for atom in head.atoms if atom is not None), 0.0)
+                values = origin + ((values - origin) / head.step).round() * head.step
+            if head.atoms:
+                kind = _choose(head.log_shares(own, tilt), rng)
+                values = torch.where(
+                    kind == len(head.atoms),
+                    values,
+                    self._atoms(index)[kind.clamp_max(len(head.atoms) - 1)],
+                )
+            y[..., index] = values
+            residuals.append(self._residual(index, own, self.y_warp(y)[..., index].float()))
+        return y
+
+    def _outputs(self, from_theta: Tensor, from_row: Tensor) -> Tensor:
+        check_time()
+        (theta_sum, theta_factor), (row_sum, row_factor) = (
+            from_theta.chunk(2, -1),
+            from_row.chunk(2, -1),
+        )
+        # Most models multiply theta by the design, and sums learn a product slowly.
+        state = torch.addcmul(sine(theta_sum + row_sum), theta_factor, row_factor)
+        # Sines learn oscillating responses sooner than other activations, smooth ones as soon.
+        for layer in self.hidden:
+            state = state + sine(layer(state))
+        flat = torch.addmm(self.output.bias[:, None], self.output.weight, state.flatten(0, -2).T)
+        return flat.reshape(-1, *state.shape[:-1])
+
+    def floors(self, y: Tensor) -> Tensor:
+        """The least scale of each counted outcome near these values, in warped units."""
+        steps = torch.tensor([head.step for head in self.heads], dtype=torch.float64)
+        return (0.4 * steps * self.y_warp.log_slope(y).exp()).nan_to_num(0.0).float()
+
+    def _prepare(self, y: Tensor) -> list[Tensor]:
+        """Warped outcomes, which atom each is, and the least scale of each."""
+        kinds = [head.classify(y[..., index]) for index, head in enumerate(self.heads)]
+        return [self.y_warp(y).float(), torch.stack(kinds, -1), self.floors(y.detach())]
+
+    def _log_prob(self, outputs: Tensor, outcomes: list[Tensor]) -> Tensor:
+        terms: list[Tensor] = []
+        residuals: list[Tensor] = []
+        for index, (head, own) in enumerate(
+            zip(self.heads, outputs.split(self.sizes), strict=True)
+        ):
+            check_time()
+            warped, kind, floor = (part[..., index] for part in outcomes)
+            shift, tilt = self._coupling(index, own, residuals)
+            if head.step:
+                own = own.expand(-1, *torch.broadcast_shapes(own.shape[1:], floor.shape))
+            term = mixture_log_prob(head.body(own, floor), warped.nan_to_num(0.0) - shift)
+            if head.atoms:
+                shares = head.log_shares(own, tilt).expand(-1, *term.shape)
+                share = shares.gather(0, kind.expand(term.shape)[None])[0]
+                term = share + term * (kind == len(head.atoms))
+            terms.append(term)
+            if index + 1 < len(self.heads):
+                residuals.append(self._residual(index, own, warped))
+        return sum(terms[1:], terms[0])
+
+    def _atoms(self, index: int) -> Tensor:
+        atoms = [torch.nan if atom is None else atom for atom in self.heads[index].atoms]
+        return torch.tensor(atoms, dtype=torch.float64)
+
+    def _warped_atoms(self, index: int, ndim: int) -> Tensor:
+        warped = self.y_warp(self._atoms(index)[:, None])[:, index].nan_to_num(0.0)
+        return warped.float().reshape(-1, *[1] * ndim)
+
+    def _residual(self, index: int, own: Tensor, warped: Tensor) -> Tensor:
+        log_weights, means, _ = self.heads[index].body(own)
+        expected = (log_weights.exp() * means).sum(0)
+        if self.heads[index].atoms:
+            shares = self.heads[index].log_shares(own).exp()
+            atoms = self._warped_atoms(index, expected.ndim)
+            expected = shares[-1] * expected + (shares[:-1] * atoms).sum(0)
+        return torch.where(warped.isnan(), 0.0, warped.nan_to_num(0.0) - expected)
+
+    def _coupling(
+        self, index: int, own: Tensor, residuals: list[Tensor]
+    ) -> tuple[Tensor | float, Tensor | None]:
+        """How earlier outcomes shift this one's body, and tilt its atoms."""
+        if index == 0:
+            return 0.0, None
+        shift, tilt = (
+            torch.stack(
+                [slope * residual for slope, residual in zip(slopes, residuals, strict=True)]
+            ).sum(0)
+            for slopes in own[self.heads[index].size :].chunk(2)
+        )
+        return shift, tilt * self._warped_atoms(index, tilt.ndim)
+
+
+def _choose(log_weights: Tensor, rng: torch.Generator) -> Tensor:
+    gumbel = -torch.empty(log_weights.shape).exponential_(generator=rng).log()
+    return (log_weights + gumbel).argmax(0)

@@ -1,6 +1,0 @@
-"""A learned likelihood of one measurement, for simulators whose measurements are independent."""
-
-from botorch_bed.emulator.measurements import Measurements
-from botorch_bed.emulator.network import Emulator
-
-__all__ = ["Emulator", "Measurements"]

@@ -1,0 +1,147 @@
+"""What is a given design worth?"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from torch import Tensor
+
+from botorch_bed.core.arrays import ArrayLike, as_design
+from botorch_bed.core.errors import BedWarning, BudgetError, InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.core.threads import one_thread
+from botorch_bed.critics import Critic, CriticFunction
+from botorch_bed.critics.training import CriticRecipe
+from botorch_bed.estimators import ESTIMATORS, TermEstimator
+from botorch_bed.estimators.held_out import bound_terms, summarize
+from botorch_bed.inference.by_emulator import fit_at
+from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators import Runner
+from botorch_bed.models.simulators.independence import rows_are_independent
+
+_FEWEST_RUNS, _FEWEST_IN_A_HURRY = 50, 16
+
+
+@runtime_checkable
+class Estimator(Protocol):
+    """A way to estimate a design's EIG, within the runner's budget."""
+
+    def estimate(
+        self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
+    ) -> Estimate: ...
+
+
+@dataclass(frozen=True)
+class LowerBound:
+    """The default: an importance-sampled contrastive bound, on simulations that no critic saw.
+
+    The critic is the model's likelihood if it has one, and is otherwise trained for the design.
+    `num_samples` is the number of held-out runs; by default it suits q and the budget.
+    """
+
+    num_samples: int | None = None
+
+    def estimate(
+        self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
+    ) -> Estimate:
+        return summarize(*self.terms(model, design, runner, seed))
+
+    def terms(
+        self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
+    ) -> tuple[Tensor, Tensor]:
+        """Each held-out run's term and ceiling. Designs that get one seed share those runs."""
+        reserve = self.num_samples or held_out_size(runner.q, runner.max_simulations)
+        critic = model.likelihood or learn_critic(model, design, runner, reserve, seed)
+        return held_out_terms(model, critic, design, runner, reserve, seed)
+
+
+@one_thread()
+def estimate_eig(
+    model: SimulatorModel,
+    design: ArrayLike,
+    *,
+    estimator: str | Estimator | None = None,
+    max_simulations: int | None = None,
+    seed: int | None = None,
+    n_jobs: int = 1,
+) -> Estimate:
+    """The expected information gain of a `q x d` design in nats: by default, a true lower bound.
+
+    `estimator` is a name from `estimators.ESTIMATORS`, or a configured estimator.
+    """
+    chosen = as_estimator(estimator)
+    if isinstance(chosen, TermEstimator):
+        chosen.check(model)
+    rows, seed = as_design(design), resolve_seed(seed)
+    runner = Runner(model.simulator, len(rows), max_simulations=max_simulations, n_jobs=n_jobs)
+    model.check(runner, rows, split_seed(seed, "checks"))
+    estimate = chosen.estimate(model, rows, runner, seed)
+    warn_of_note(estimate)
+    return estimate
+
+
+def as_estimator(estimator: str | Estimator | None) -> Estimator:
+    """The default, the estimator of this name, or a configured one as it is."""
+    if estimator is None:
+        return LowerBound()
+    if isinstance(estimator, str) and estimator in ESTIMATORS:
+        return ESTIMATORS[estimator]()
+    if isinstance(estimator, Estimator) and not isinstance(estimator, type):
+        return estimator
+    raise InputError(
+        f"Expected estimator to be one of {list(ESTIMATORS)} or a configured object, such as "
+        f"PCE(num_contrastive=1000), but got {estimator!r}."
+    )
+
+
+def warn_of_note(estimate: Estimate) -> None:
+    if estimate.note:
+        warnings.warn(estimate.note, BedWarning, stacklevel=4)
+
+
+def held_out_size(q: int, max_simulations: int | None) -> int:
+    """How many simulations to keep back for a final estimate."""
+    most = 2000 if q <= 100 else 1000 if q <= 1000 else 500
+    return min(most, (max_simulations or 8 * most) // 8)
+
+
+def learn_critic(
+    model: SimulatorModel, design: Tensor, runner: Runner, reserve: int, seed: int
+) -> Critic:
+    """The better kind of critic for this simulator, trained on all but `reserve` simulations."""
+    seed = split_seed(seed, "critic")
+    with runner.keeping(_FEWEST_RUNS):
+        by_row = rows_are_independent(
+            runner, model.prior, design, design.roll(1, 0), promised=model.independent, seed=seed
+        )
+    count = min(runner.affordable(100_000) - reserve, 15_000 if by_row else 40_000)
+    if count < 2 * _FEWEST_RUNS:
+        raise BudgetError(
+            f"max_simulations={runner.max_simulations} leaves too few to train a critic on. "
+            "Allow at least 1,000."
+        )
+    count = runner.in_time(count, 2 * _FEWEST_RUNS)
+    if by_row:
+        length = min(len(design), 64) if model.independent else len(design)
+        return fit_at(runner, model.prior, design, count, length, seed)
+    return CriticRecipe().fit(
+        runner, model.prior, model.targets, design, count=count, seed=seed, num_steps=2000
+    )
+
+
+def held_out_terms(
+    model: SimulatorModel,
+    critic: CriticFunction,
+    design: Tensor,
+    runner: Runner,
+    count: int,
+    seed: int,
+) -> tuple[Tensor, Tensor]:
+    """The bound's terms and ceilings, on up to `count` fresh runs."""
+    seed = split_seed(seed, "held out")
+    count = max(_FEWEST_RUNS, min(count, runner.affordable(count)))
+    theta = model.prior.sample(runner.in_time(count, _FEWEST_IN_A_HURRY), seed)
+    y = runner.run(theta, design, seed)
+    targets = None if getattr(critic, "targets", None) else model.targets
+    return bound_terms(critic, model.prior, targets, design, theta, y, seed)

@@ -1,0 +1,100 @@
+"""Importance samples with which to contrast each outcome's true theta.
+
+Draws from the prior find every mode of a wide posterior, but stop helping at log L nats. Draws
+from a fit to each outcome's own posterior remove that ceiling. The fit never sees the true theta,
+so the bound stays a bound (Foster et al. 2020, likelihood-free ACE).
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from botorch_bed.core.seeding import generator, split_seed
+from botorch_bed.inference.gaussian_fit import Gaussians, fit_gaussians
+from botorch_bed.models.priors import Prior
+
+Scorer = Callable[[Tensor], Tensor]
+
+_NUM_STARTS = 384
+_FREEDOM = 6
+_MOST_FITTED_PARAMETERS = 30
+
+
+class Contrast(NamedTuple):
+    """Draws shared by all outcomes, and each outcome's own from a Student-t, if there are any."""
+
+    prior: Prior
+    shared: Tensor
+    fits: Gaussians | None
+    own: Tensor | None
+
+    @classmethod
+    def draw(
+        cls,
+        score: Scorer,
+        prior: Prior,
+        num_shared: int,
+        seed: int,
+        *,
+        local: bool,
+        num_own: int = 96,
+    ) -> "Contrast":
+        shared = prior.sample(num_shared, split_seed(seed, "shared"))[None]
+        if not local:
+            return cls(prior, shared, None, None)
+        return cls.around(prior, shared, fit_posteriors(score, prior, seed), num_own, seed)
+
+    @classmethod
+    def around(
+        cls, prior: Prior, shared: Tensor, fits: Gaussians, num_own: int, seed: int
+    ) -> "Contrast":
+        """`1 x k x p` draws from the prior, and `num_own` more around each of the fits."""
+        rng, shape = generator(seed, "own"), (len(fits.centre), num_own)
+        normal = torch.randn(*shape, prior.dim + _FREEDOM, dtype=torch.float64, generator=rng)
+        scale = normal[..., prior.dim :].square().mean(2, keepdim=True).sqrt()
+        own = prior.warp.inverse(fits.points(normal[..., : prior.dim] / scale).clamp(-30, 30))
+        return cls(prior, shared, fits, own)
+
+    def log_weights(self, score: Scorer, theta: Tensor) -> Tensor:
+        """`n x k` logs of terms whose sum over all draws estimates the prior mean of exp(score)."""
+        if self.fits is None or self.own is None:
+            return score(theta).double() - math.log(self.shared.shape[1])
+        warped, dim = self.prior.warp(theta), self.prior.dim
+        log_prior = self.prior.warped_log_prob(warped)
+        radius = self.fits.standardize(warped).square().sum(2)
+        constant = math.lgamma((_FREEDOM + dim) / 2) - math.lgamma(_FREEDOM / 2)
+        constant += math.log(self.own.shape[1]) - dim / 2 * math.log(_FREEDOM * math.pi)
+        log_own = (
+            constant - self.fits.log_volume() - (_FREEDOM + dim) / 2 * (radius / _FREEDOM).log1p()
+        )
+        possible = log_prior.isfinite()
+        scores = score(torch.where(possible[..., None], theta, self.shared[0, 0])).double()
+        crowding = torch.logaddexp(
+            log_own - log_prior, torch.tensor(math.log(self.shared.shape[1]))
+        )
+        return (scores - crowding).masked_fill(~possible, -torch.inf)
+
+    def parts(self) -> list[Tensor]:
+        return [self.shared] if self.own is None else [self.shared, self.own]
+
+
+def fit_posteriors(score: Scorer, prior: Prior, seed: int) -> Gaussians:
+    """A normal approximation to each outcome's posterior, in the prior's warped coordinates."""
+    starts = prior.sample(_NUM_STARTS, split_seed(seed, "starts"))
+    centre = prior.warp(starts)[score(starts[None]).argmax(1)]
+    root = 0.2 * torch.eye(prior.dim, dtype=torch.float64).expand(len(centre), -1, -1)
+    return fit_gaussians(lambda z: score(_inside(prior, z)), Gaussians(centre, root), seed)
+
+
+def can_fit_locally(prior: Prior) -> bool:
+    return prior.normalized and not prior.discrete.any() and prior.dim <= _MOST_FITTED_PARAMETERS
+
+
+def _inside(prior: Prior, warped: Tensor) -> Tensor:
+    """Thetas for these coordinates, pulled in where a likelihood might refuse them."""
+    theta = prior.warp.inverse(warped.clamp(-8.0, 8.0))
+    low, high = prior.reference_draws.aminmax(dim=0)
+    return torch.where(prior.log_prob(theta).isfinite()[..., None], theta, theta.clamp(low, high))

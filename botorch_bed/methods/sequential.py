@@ -1,0 +1,284 @@
+"""Designing round after round: ask for measurements, take them, and tell their outcomes."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
+
+import torch
+from torch import Tensor
+
+from botorch_bed.core.arrays import ArrayLike, as_design, as_observation
+from botorch_bed.core.errors import BedError, BedWarning, InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import MAX_MEASUREMENTS, check_count
+from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.core.threads import one_thread
+from botorch_bed.critics import Critic
+from botorch_bed.critics.emulator import Emulator
+from botorch_bed.estimators.estimation import held_out_terms, learn_critic
+from botorch_bed.estimators.held_out import summarize
+from botorch_bed.inference import Posterior
+from botorch_bed.inference.by_emulator import rows_under, verified
+from botorch_bed.methods import Auto, EmulatorDesign, Found, Method, Task, as_method
+from botorch_bed.methods.optimization import search
+from botorch_bed.methods.reuse import ReusedEmulator
+from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators import Runner
+from botorch_bed.models.simulators.rearranged import SeparateRuns
+from botorch_bed.space import DesignSpace, as_space
+from botorch_bed.space.matching import without_rows
+
+_GAIN_RUNS = 500
+_GROWTH_BETWEEN_CHECKS = 1.3
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """Chooses the next measurement straight from those taken so far."""
+
+    def next_design(self, design: Tensor, y: Tensor) -> Tensor: ...
+
+
+class DesignLoop:
+    """Designs the next measurements, given the data so far and those still pending.
+
+    `max_simulations` limits each call of `ask` and of `tell`. The
+    space's rules between rows cover each ask with what is pending. Its fixed rows start pending.
+    """
+
+    def __init__(
+        self,
+        model: SimulatorModel,
+        space: DesignSpace | ArrayLike,
+        *,
+        method: str | Method | Policy = "auto",
+        max_simulations: int | None = None,
+        seed: int | None = None,
+        n_jobs: int = 1,
+    ) -> None:
+        space = as_space(space)
+        self._model, self.space = model, space.without_fixed()
+        self.method = method if isinstance(method, Policy) else as_method(method)
+        self.max_simulations, self.seed, self.n_jobs = max_simulations, resolve_seed(seed), n_jobs
+        self.pending_runs: list[Tensor] = [space.fixed] if len(space.fixed) else []
+        self.design = torch.zeros(0, space.dim, dtype=torch.float64)
+        self.y = torch.zeros(0, model.simulator.num_outcomes or 1, dtype=torch.float64)
+        self.unrecorded: list[tuple[Tensor, Any]] = []  # rounds of `run` that `tell` refused
+        self.num_simulations = self._num_checked = 0
+        self._used = self.design  # the rows taken, as they were asked for, which a pool loses
+        self._last: tuple[Tensor, Critic | None] | None = None
+
+    @property
+    @one_thread()
+    def model(self) -> SimulatorModel:
+        """The current belief. Its emulator is checked here, so that `tell` stays quick."""
+        prior, emulator = self._model.prior, self._model.emulator
+        if isinstance(prior, Posterior) and emulator is not None and self._model.independent:
+            rows = rows_under(prior, emulator)
+            if len(rows) > _GROWTH_BETWEEN_CHECKS * self._num_checked:
+                runner = self._runner(len(rows))
+                posterior, refined = verified(
+                    runner, prior, emulator, rows, len(rows), self._seed("check")
+                )
+                posterior.targets = self._model.targets
+                self._model = self._model.replace(prior=posterior, learned=(refined,))
+                self._last = self._last and (self._last[0], None)
+                self.num_simulations += runner.num_simulations
+                self._num_checked = len(rows)
+        return self._model
+
+    @property
+    def pending(self) -> Tensor:
+        """The rows that have been asked for, and neither told nor cancelled."""
+        return torch.cat([self.design[:0], *self.pending_runs])
+
+    def posterior(self) -> Posterior:
+        """The belief about theta, given all that has been told."""
+        posterior = Posterior.of(self.model.prior, self.seed)
+        posterior.targets = self._model.targets
+        return posterior
+
+    @one_thread()
+    def ask(self, q: int = 1) -> Tensor:
+        """The `q x d` measurements to take next, designed jointly."""
+        q, pending = check_count("q", q, MAX_MEASUREMENTS), self.pending
+        if isinstance(self.method, Policy):
+            if q > 1 or len(pending):
+                raise InputError(
+                    "A policy decides one measurement at a time. Ask for one, and tell its "
+                    "outcome or cancel it before the next."
+                )
+            rows, critic = as_design(self.method.next_design(self.design, self.y)), None
+            self._check_allowed(rows)
+        else:
+            found = self._search(self.method, q, pending)
+            rows, critic = found.design[len(pending) :], found.critic
+            if isinstance(critic, Emulator) and (self._model.independent or not len(pending)):
+                self._model = self._model.replace(learned=(critic,))
+        exported = self.space.export(rows)
+        self.pending_runs.append(exported.to(rows))
+        self._last = (self.pending_runs[-1], None if len(pending) else critic)
+        return exported
+
+    @one_thread()
+    def tell(self, design: ArrayLike, y: ArrayLike, *, skipped: ArrayLike | None = None) -> None:
+        """Take in the outcomes of one run, asked for or not. If this raises, nothing changes."""
+        observation = self._model.check_observation(design, y, skipped, self.space.dim)
+        rows, runner = observation.design, self._runner(len(observation.design))
+        runs = without_rows(self.pending_runs, rows, self.space)[0]
+        taken = ~observation.skipped.all(1)
+        used = torch.cat(without_rows(self.pending_runs, rows[taken], self.space)[1:])
+        critic = self._last[1] if self._last and torch.equal(self._last[0], rows) else None
+        posterior, learned = self._model.infer(
+            runner, observation, critic, self._seed("tell"), defer_check=True
+        )
+        kept = (learned,) if isinstance(learned, Emulator) else self._model.learned
+        self._model, self._last = self._model.replace(prior=posterior, learned=kept), None
+        self.y = torch.cat([self.y.reshape(-1, observation.y.shape[1]), observation.y[taken]])
+        self.design = torch.cat([self.design, rows[taken]])
+        self.num_simulations += runner.num_simulations
+        self.pending_runs, self._used = runs, torch.cat([self._used, used])
+
+    def cancel(self, design: ArrayLike) -> None:
+        """Take these rows, once each, off the pending list."""
+        runs, _, strays = without_rows(
+            self.pending_runs, as_design(design, self.space.dim), self.space
+        )
+        if len(strays):
+            raise InputError(
+                f"The rows {strays.tolist()} are not pending. Choose from {self.pending.tolist()}."
+            )
+        self.pending_runs = runs
+
+    @one_thread()
+    def expected_gain(self) -> Estimate:
+        """What the last ask will teach, beyond what has been told and what else is pending.
+
+        It is a lower bound if nothing else is pending, and otherwise the difference of two.
+        """
+        if self._last is None:
+            raise InputError(
+                "There is no plan to judge: it must be the latest, made in this process, and "
+                "without outcomes yet. Ask for measurements first."
+            )
+        rows, critic = self._last
+        others = without_rows(self.pending_runs[::-1], rows, self.space)[0]
+        runner = self._runner(len(rows) + sum(map(len, others)))
+        terms, ceilings = self._gain_terms(runner, [*others, rows], critic, 2 if others else 1)
+        estimate = summarize(terms, ceilings)
+        if others:
+            before, _ = self._gain_terms(runner, others, None, 1)
+            rise = Estimate.from_difference(terms, before)
+            estimate = replace(rise, saturated=estimate.saturated, note=estimate.note)
+        self.num_simulations += runner.num_simulations
+        return estimate if estimate.saturated else replace(estimate, note="")
+
+    def _gain_terms(
+        self, runner: Runner, runs: list[Tensor], critic: Critic | None, num_shares: int
+    ) -> tuple[Tensor, Tensor]:
+        """The bound's terms for these runs together, on one share of what `runner` has left."""
+        model, rows, seed = self._over(runs), torch.cat(runs), self._seed("gain")
+        runner.simulator = model.simulator
+        spare = runner.affordable(0) - runner.affordable(0) // num_shares
+        count = min(_GAIN_RUNS, (runner.affordable(10 * _GAIN_RUNS) - spare) // 4)
+        lasting = model.emulator if model.independent else None
+        scorer = model.likelihood or critic or (lasting if lasting and lasting.explored else None)
+        scorer = scorer or learn_critic(model, rows, runner, count + spare, seed)
+        return held_out_terms(model, scorer, rows, runner, count, seed)
+
+    def _over(self, runs: list[Tensor]) -> SimulatorModel:
+        """The model whose design is these runs' rows in turn, each run simulated on its own."""
+        if len(runs) == 1 or self._model.independent:
+            return self._model
+        groups = torch.arange(sum(map(len, runs))).split([len(run) for run in runs])
+        simulator = SeparateRuns(self._model.simulator, groups)
+        return self._model.replace(simulator=simulator, likelihood=None, learned=())
+
+    def run(
+        self,
+        measure: Callable[[Tensor], Any],
+        num_rounds: int,
+        *,
+        q: int = 1,
+        min_gain: float | None = None,
+    ) -> Posterior:
+        """Ask, `measure(design)` and tell, until a round would teach less than `min_gain` nats."""
+        check_count("num_rounds", num_rounds)
+        if len(self.design) + num_rounds > (horizon := getattr(self.method, "horizon", math.inf)):
+            raise InputError(
+                f"The policy takes {horizon} measurements in all, of which {len(self.design)} are "
+                f"done, so it cannot run {num_rounds} more. Train one with a longer horizon."
+            )
+        for _ in range(num_rounds):
+            design = self.ask(q)
+            if min_gain is not None and self.expected_gain().value < min_gain:
+                self.cancel(design)
+                break
+            self._tell_round(design, measure(design))
+        return self.posterior()
+
+    def _tell_round(self, design: Tensor, y: Any) -> None:
+        """A NaN was not measured, unless the model can fail. Whatever happens, y is not lost."""
+        self.unrecorded.append((design, y))
+        try:
+            values = as_observation(y, len(design), None, allow_nan=True)
+            missing = values.isnan() & (self._model.simulator.on_failure != "missing")
+            if missing.all():
+                self.cancel(design)
+            else:
+                self.tell(design, values, skipped=missing)
+        except BaseException as error:
+            kept = f"The round's outcomes, {y!r}, are kept with its design in loop.unrecorded."
+            if isinstance(error, BedError):
+                raise type(error)(f"{error} {kept}") from error
+            error.add_note(kept)
+            raise
+        self.unrecorded.pop()
+        if missing.any():
+            warnings.warn(
+                f"The outcomes at {design[missing.any(1)].tolist()} are NaN, so they count as not "
+                'measured. If failures depend on theta, give the model on_failure="missing".',
+                BedWarning,
+                stacklevel=3,
+            )
+
+    def _check_allowed(self, row: Tensor) -> None:
+        space = self.space
+        own, given = (
+            list(s.categories.values()) for s in (getattr(self.method, "space", space), space)
+        )
+        if own != given:
+            raise InputError(
+                f"The policy was trained with the categories {own}, but the space has {given}. "
+                "List them alike, in the same order."
+            )
+        if row.shape[1] != space.dim or not torch.allclose(space.snap(row), row, 1e-6, 0.0):
+            raise InputError(
+                f"The policy chose {row[0].tolist()}, which is outside {space}. Use a policy that "
+                "was made for this space."
+            )
+
+    def _search(self, method: Method, q: int, pending: Tensor) -> Found:
+        space, total = self.space.without(self._used).with_fixed(pending), q + len(pending)
+        space.check(total)
+        model, runner = self._over([*self.pending_runs, torch.zeros(q)]), self._runner(total)
+        runner.simulator = model.simulator
+        task = Task(model, space, total, runner, self._seed("ask"))
+        if isinstance(method, Auto | EmulatorDesign) and ReusedEmulator.applies(task):
+            found = ReusedEmulator(
+                method if isinstance(method, EmulatorDesign) else EmulatorDesign()
+            ).search(task)
+        else:
+            found = search(task, method)
+        self.num_simulations += runner.num_simulations
+        return found
+
+    def _runner(self, q: int) -> Runner:
+        return Runner(
+            self._model.simulator, q, max_simulations=self.max_simulations, n_jobs=self.n_jobs
+        )
+
+    def _seed(self, purpose: str) -> int:
+        return split_seed(self.seed, purpose, len(self.design), len(self.pending))

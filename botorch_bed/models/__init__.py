@@ -1,0 +1,1 @@
+"""The parts of a model: priors, simulators, and running them."""
