@@ -26,6 +26,7 @@ def first_fit(
     keep: int,
     num_steps: int,
     seed: int,
+    explored: bool = False,
 ) -> Emulator:
     """Train a new emulator on `count` runs, of which a few are repeated to show the noise."""
     num_twins = min(count // 6, max(64, 2000 // rows_per_run))
@@ -48,7 +49,7 @@ def first_fit(
     data = Measurements.join(first, second, rest)
     can_fail = runner.simulator.on_failure == "missing"
     emulator = Emulator.untrained(space, data, second.y, can_fail=can_fail, seed=seed)
-    emulator.run_length = rows_per_run
+    emulator.run_length, emulator.explored = rows_per_run, explored
     emulator.learn(data, num_steps=num_steps, seed=seed)
     return emulator
 
