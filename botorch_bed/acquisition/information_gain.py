@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 import torch
-from botorch.acquisition import AcquisitionFunction
 from botorch.utils.transforms import concatenate_pending_points, t_batch_mode_transform
 from torch import Tensor
 
+from botorch_bed.acquisition.base import DesignAcquisition
 from botorch_bed.core.arrays import ArrayLike, as_design
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
-from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.estimators import TermEstimator
 from botorch_bed.estimators.base import NestedEstimator
@@ -26,7 +25,7 @@ _USE_GUIDED_ES = (
 )
 
 
-class qExpectedInformationGain(AcquisitionFunction):
+class qExpectedInformationGain(DesignAcquisition):
     """An estimate, in nats, for each `q x d` design of a batch, with pending rows appended.
 
     An estimator that learns starts afresh at every design, so nothing that it learned is carried
@@ -49,20 +48,14 @@ class qExpectedInformationGain(AcquisitionFunction):
         seed: int | None = None,
         max_simulations: int | None = None,
     ) -> None:
-        if not isinstance(model, SimulatorModel):
-            raise InputError(
-                f"qExpectedInformationGain needs a SimulatorModel, but got {type(model).__name__}."
-            )
-        super().__init__(model)
+        super().__init__(model, X_pending, seed)
         self.estimator = as_estimator(estimator)
         if isinstance(estimator, str):
             self.estimator = _lighter(self.estimator)
         if isinstance(self.estimator, TermEstimator):
             self.estimator.check(model)
-        self.seed, self.max_simulations = resolve_seed(seed), max_simulations
-        self._checked = False
+        self.max_simulations = max_simulations
         self._route: Route | None = None
-        self.set_X_pending(X_pending)
 
     @one_thread()
     @concatenate_pending_points
@@ -78,14 +71,14 @@ class qExpectedInformationGain(AcquisitionFunction):
     @one_thread()
     def estimate(self, design: ArrayLike) -> Estimate:
         """The value at one design, with its standard error and its kind."""
-        return self._estimate(self._with_pending(as_design(design)))
+        return self._estimate(self.with_pending(as_design(design)))
 
     @one_thread()
     @torch.enable_grad()
     def gradient(self, design: ArrayLike) -> Tensor:
         """`q x d` slopes in nats a unit, by the score function if there is no pathwise gradient."""
         rows = as_design(design).requires_grad_()
-        value = self._differentiable(self._with_pending(rows), smooth=False)
+        value = self._differentiable(self.with_pending(rows), smooth=False)
         return torch.autograd.grad(value, rows)[0]
 
     @torch.no_grad()
@@ -117,14 +110,8 @@ class qExpectedInformationGain(AcquisitionFunction):
             )
         return differentiable_terms(estimator, self._route, model, design, runner, self.seed).mean()
 
-    def _with_pending(self, rows: Tensor) -> Tensor:
-        return rows if self.X_pending is None else torch.cat([rows, self.X_pending.to(rows)])
-
     def _runner(self, design: Tensor) -> Runner:
-        if not self._checked:
-            seed = split_seed(self.seed, "checks")
-            self.model.check(self._fresh_runner(design), design.detach(), seed)
-            self._checked = True
+        self.check(self._fresh_runner(design), design)
         return self._fresh_runner(design)
 
     def _fresh_runner(self, design: Tensor) -> Runner:

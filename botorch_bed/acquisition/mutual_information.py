@@ -1,47 +1,60 @@
 """Mutual information between theta and a joint design's outcomes, as a BoTorch acquisition."""
 
-import time
-from typing import Any, Self
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import torch
-from botorch.acquisition import AcquisitionFunction
 from botorch.utils.transforms import concatenate_pending_points, t_batch_mode_transform
 from torch import Tensor
 
+from botorch_bed.acquisition.base import DesignAcquisition, Objective, PlainObjective
+from botorch_bed.acquisition.by_row import RowObjective
+from botorch_bed.acquisition.emulated import qSeparation
+from botorch_bed.acquisition.simulated import SimulatedObjective
+from botorch_bed.acquisition.task import Task
 from botorch_bed.core.arrays import ArrayLike, as_design
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.limits import check_count
-from botorch_bed.core.seeding import resolve_seed, split_seed
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.core.threads import one_thread
-from botorch_bed.critics import CriticFunction, FlatCritic, MixtureCritic
-from botorch_bed.critics.base import Critic
+from botorch_bed.critics import Critic, CriticFunction
 from botorch_bed.critics.closed_form import ClosedFormCritic
-from botorch_bed.critics.training import CriticRecipe, CriticTrainer
+from botorch_bed.critics.emulator.learner import Emulation
+from botorch_bed.critics.row import RowCritic
+from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.mi_bounds import SMILE, Bound
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
-from botorch_bed.models.simulators.rearranged import SeparateRuns
-from botorch_bed.optim.restart import NUM_WARM_UP_STEPS, Restart
-from botorch_bed.optim.strategies import GuidedES
-from botorch_bed.space import DesignSpace
+
+CriticChoice = type[Critic] | CriticRecipe | Emulation | CriticFunction | None
 
 _NUM_CONTRASTIVE = 255
 _FIT_RUNS = 20_000
-_RUNS_PER_STEP = 256
+_GUIDE_DRAWS, _GUIDE_ANCHORS = 512, 96
 
 
-class qMutualInformation(AcquisitionFunction):
+class _Learned(NamedTuple):
+    """A trained critic, and whether it holds at each of `b x q x d` designs."""
+
+    critic: CriticFunction
+    covers: Callable[[Tensor], bool]
+
+
+class qMutualInformation(DesignAcquisition):
     """A bound's value, in nats, for each `q x d` design of a batch, with pending rows appended.
 
-    A trained critic holds only at the design that it was trained for, by `fit` or by
-    `gen_candidates_guided_es`. At any other design a quick closed-form critic is fitted on the
-    spot, so no optimizer can carry a critic away from its training.
+    An optimizer from `botorch_bed.optim` trains the critic over the bounds that it searches, and
+    `fit` trains one for a single design. A batch that no trained critic covers is scored by quick
+    closed-form critics instead, so its values always come from one estimator.
 
     Args:
         model: A `SimulatorModel`.
-        critic: The class to train, `MixtureCritic` by default. Or a function `(theta, y, design)`
-            that holds at every design, such as `model.likelihood` with the InfoNCE bound.
+        critic: By default one that adds up over rows if pilot runs find them independent, and
+            otherwise `MixtureCritic`. Or a class to train, or settings for either kind. Or a
+            function `(theta, y, design)` that holds everywhere, such as `model.likelihood`.
         bound: `SMILE()` by default.
         X_pending: Rows that are already decided.
         seed: Fixes the thetas and the noise, so that values are a function of the design.
@@ -52,32 +65,37 @@ class qMutualInformation(AcquisitionFunction):
         self,
         model: SimulatorModel,
         *,
-        critic: type[MixtureCritic | FlatCritic] | CriticFunction | None = None,
+        critic: CriticChoice = None,
         bound: Bound | None = None,
         X_pending: Tensor | None = None,
         seed: int | None = None,
         num_samples: int = 1024,
     ) -> None:
-        if not isinstance(model, SimulatorModel):
-            raise InputError(
-                f"qMutualInformation needs a SimulatorModel, but got {type(model).__name__}."
-            )
+        super().__init__(model, X_pending, seed)
         if isinstance(critic, Critic):
             raise InputError(
-                "A trained critic holds only near its own design. Pass its class, such as "
-                "critic=MixtureCritic, and one is trained for each design."
+                "A trained critic holds only where it was trained. Pass its class, such as "
+                "critic=MixtureCritic, and the search trains one."
             )
         if not isinstance(bound, Bound | None):
             raise InputError(f"Expected a bound such as SMILE() or InfoNCE(), but got {bound!r}.")
-        super().__init__(model)
-        self.bound, self.seed = bound or SMILE(), resolve_seed(seed)
+        self.bound = bound or SMILE()
         self.num_samples = check_count("num_samples", num_samples)
-        self.fixed_critic = None if critic is None or isinstance(critic, type) else critic
-        trainable: Any = critic if isinstance(critic, type) else MixtureCritic
-        self.recipe = CriticRecipe(trainable.untrained, self.bound)
-        self.trained: list[tuple[Tensor, CriticFunction]] = []
-        self._checked = False
-        self.set_X_pending(X_pending)
+        self.emulation = Emulation() if critic is None else None
+        self.recipe, self.fixed_critic = CriticRecipe(bound=self.bound), None
+        choice: Any = critic
+        if isinstance(critic, Emulation):
+            self.emulation = critic
+        elif isinstance(critic, CriticRecipe):
+            self.recipe = replace(critic, bound=self.bound)
+        elif isinstance(critic, type):
+            self.recipe = replace(self.recipe, critic=choice.untrained, sees_design=getattr(choice, "sees_design", True))
+        else:
+            self.fixed_critic = choice
+        # The row critic scores all of theta, and is not a normalised density.
+        if model.targets is not None or self.bound.needs_normalized_critic:
+            self.emulation = None
+        self._learned: list[_Learned] = []
 
     @one_thread()
     @concatenate_pending_points
@@ -86,12 +104,17 @@ class qMutualInformation(AcquisitionFunction):
         if X.requires_grad and torch.is_grad_enabled() and not self.has_gradients:
             raise InputError(
                 "qMutualInformation has no gradient to follow, because its critic must be trained "
-                "again as the design moves. Pass gen_candidates=gen_candidates_guided_es, from "
+                "as the design moves. Pass gen_candidates=gen_candidates_guided_es, from "
                 "botorch_bed.optim, to optimize_acqf."
             )
         designs = X.to("cpu", torch.float64).reshape(-1, *X.shape[-2:])
-        values = [self.bound.value(*self._scores(design)) for design in designs]
+        critic = self._critic_for(designs)
+        values = [self.bound.value(*self._scores(critic, design)) for design in designs]
         return torch.stack(values).reshape(X.shape[:-2]).to(X)
+
+    @property
+    def is_local(self) -> bool:
+        return not self.recipe.sees_design
 
     @property
     def has_gradients(self) -> bool:
@@ -100,15 +123,17 @@ class qMutualInformation(AcquisitionFunction):
     @one_thread()
     def estimate(self, design: ArrayLike) -> Estimate:
         """The value at one design, with its standard error and its kind."""
-        return self.bound.estimate(*self._scores(self._with_pending(as_design(design))))
+        rows = self.with_pending(as_design(design))
+        return self.bound.estimate(*self._scores(self._critic_for(rows[None]), rows))
 
     @one_thread()
     def fit(
         self, design: ArrayLike, *, max_simulations: int | None = None, num_steps: int = 1000
     ) -> Self:
-        """Train a critic for this design, which then gives its value."""
-        rows = self._with_pending(as_design(design))
-        runner = self._runner(rows, max_simulations)
+        """Train a critic of whole runs for this design, which then gives its value."""
+        rows = self.with_pending(as_design(design))
+        runner = Runner(self.model.simulator, len(rows), max_simulations=max_simulations)
+        self.check(runner, rows)
         critic = self.recipe.fit(
             runner,
             self.model.prior,
@@ -118,81 +143,53 @@ class qMutualInformation(AcquisitionFunction):
             seed=split_seed(self.seed, "fit"),
             num_steps=num_steps,
         )
-        self.trained.insert(0, (rows, critic))
+        self._learned.insert(0, _Learned(critic, partial(_within, rows, rows)))
         return self
 
-    @one_thread()
-    def ascend(
-        self,
-        space: DesignSpace,
-        start: Tensor,
-        *,
-        strategy: GuidedES,
-        num_steps: int,
-        deadline: float,
-        max_simulations: int | None,
-        seed: int,
-    ) -> Tensor | None:
-        """The hook for Guided ES: move `start` while a critic of its own follows it.
-
-        `None` says that there is nothing to train, and `forward` can be ascended as it is.
-        """
+    def objective(self, task: Task, starts: Tensor, num_values: int) -> Objective:
         if self.fixed_critic is not None:
-            return None
-        pending = self._with_pending(start[:0])
-        runner = self._runner(torch.cat([pending, start]), max_simulations)
-        per_step = min(
-            _RUNS_PER_STEP, max(8, runner.affordable(10**9) // (num_steps + NUM_WARM_UP_STEPS + 1))
-        )
-        num_steps = min(num_steps, runner.affordable(10**9) // per_step - NUM_WARM_UP_STEPS - 1)
-        restart = Restart(self.recipe, strategy, rate=0.03, critic_steps=6)
-        # A space has its fixed rows first, and BoTorch its pending ones last.
-        if len(pending):
-            order = torch.arange(runner.q).roll(-len(pending))
-            runner.simulator = SeparateRuns(runner.simulator, [order])
-        loop = restart.begin(
-            self.model,
-            runner,
-            space.with_fixed(pending),
-            torch.cat([pending, start]),
-            per_step,
-            seed,
-            deadline,
-        )
-        for step in range(num_steps):
-            if time.monotonic() > deadline:
-                break
-            loop.ascent.anneal(min(1.0, 3 * (1 - step / num_steps)))
-            loop.step()
-        assert isinstance(loop.learner, CriticTrainer)
-        design = space.export(loop.design[len(pending) :]).double()
-        self.trained.insert(
-            0, (self._with_pending(design), _Rolled(loop.learner.critic, len(pending)))
-        )
-        return design
-
-    def _with_pending(self, rows: Tensor) -> Tensor:
-        return rows if self.X_pending is None else torch.cat([rows, self.X_pending.to(rows)])
-
-    def _runner(self, design: Tensor, max_simulations: int | None) -> Runner:
-        runner = Runner(self.model.simulator, len(design), max_simulations=max_simulations)
-        if not self._checked:
-            self.model.check(runner, design.detach(), split_seed(self.seed, "checks"))
-            self._checked = True
-        return runner
+            return PlainObjective(self, task, num_values)
+        objective: Objective
+        critic: CriticFunction
+        if self.emulation is not None and task.with_pending(self.X_pending).is_independent():
+            guide = qSeparation(
+                self.model,
+                emulator=self.emulation,
+                num_draws=_GUIDE_DRAWS,
+                num_anchors=_GUIDE_ANCHORS,
+                X_pending=self.X_pending,
+            )
+            objective = by_row = RowObjective(guide, self.bound, task, num_values)
+            critic = RowCritic(by_row.emulator, self.model.prior, split_seed(self.seed, "draws"))
+        else:
+            objective = SimulatedObjective(task, self.recipe, starts, num_values, self.with_pending)
+            critic = objective.critic
+        if not objective.is_local:
+            low, high = (self.with_pending(side.expand_as(starts[0])) for side in task.space.bounds)
+            self._learned.insert(0, _Learned(critic, partial(_within, low, high)))
+        return objective
 
     def _simulate(self, design: Tensor, purpose: str, count: int) -> tuple[Tensor, Tensor]:
         seed = split_seed(self.seed, purpose)
         theta = self.model.prior.sample(count, seed)
         return theta, self.model.simulator(theta, design, seed)
 
-    def _scores(self, design: Tensor) -> tuple[Tensor, Tensor]:
-        self._runner(design, None)
+    def _critic_for(self, designs: Tensor) -> CriticFunction | None:
+        learned = (critic for critic, covers in self._learned if covers(designs))
+        return self.fixed_critic or next(learned, None)
+
+    def _scores(self, critic: CriticFunction | None, design: Tensor) -> tuple[Tensor, Tensor]:
+        model = self.model
+        self.check(Runner(model.simulator, len(design)), design)
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.has_gradients):
-            critic = self.fixed_critic or self._critic_at(design)
+            critic = critic or ClosedFormCritic(
+                model.prior,
+                model.targets,
+                *self._simulate(design, "closed form", 2 * self.num_samples),
+            )
             # A user's own function is taken at its word.
             if self.bound.needs_normalized_critic and not getattr(
-                critic, "normalized", critic is not self.model.likelihood
+                critic, "normalized", critic is not model.likelihood
             ):
                 raise InputError(
                     "The Barber-Agakov bound needs a normalised critic, and so a continuous prior "
@@ -200,25 +197,11 @@ class qMutualInformation(AcquisitionFunction):
                     "InfoNCE()."
                 )
             theta, y = self._simulate(design, "value", self.num_samples)
-            others = self.model.prior.sample(_NUM_CONTRASTIVE, split_seed(self.seed, "others"))
+            others = model.prior.sample(_NUM_CONTRASTIVE, split_seed(self.seed, "others"))
             return critic(theta[:, None], y, design)[:, 0], critic(others[None], y, design)
 
-    def _critic_at(self, design: Tensor) -> CriticFunction:
-        for rows, critic in self.trained:
-            if torch.equal(rows, design):
-                return critic
-        return ClosedFormCritic(
-            self.model.prior,
-            self.model.targets,
-            *self._simulate(design, "closed form", 2 * self.num_samples),
-        )
 
-
-class _Rolled:
-    """A critic that was trained with the pending rows first, for designs that have them last."""
-
-    def __init__(self, critic: Critic, num_pending: int) -> None:
-        self.critic, self.num_pending, self.normalized = critic, num_pending, critic.normalized
-
-    def __call__(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
-        return self.critic(theta, y.roll(self.num_pending, 1), design.roll(self.num_pending, 0))
+def _within(low: Tensor, high: Tensor, designs: Tensor) -> bool:
+    margin = 1e-6 * torch.maximum(low.abs(), high.abs())  # for designs that come back as float32
+    same_size = designs.shape[1:] == low.shape
+    return same_size and bool(((designs >= low - margin) & (designs <= high + margin)).all())

@@ -19,6 +19,8 @@ _PAIRS_AT_ONCE = 32_768
 class FlatCritic(Critic):
     """A ReLU network that does not see the design, so it holds only where it was trained."""
 
+    sees_design = False
+
     def __init__(self, q: int, num_outcomes: int, num_targets: int, hidden: Sequence[int]) -> None:
         super().__init__()
         self.arguments = {

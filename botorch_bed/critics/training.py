@@ -20,18 +20,28 @@ from botorch_bed.space import DesignSpace
 FEWEST_RUNS = 24
 _ROWS_IN_A_BATCH = 10_000
 _ROWS_REMEMBERED = 2_000_000
-_RUNS_REMEMBERED = 16_384
+_RUNS_REMEMBERED = 200_000
+_PAIRS_IN_AN_EPOCH = 2048
 _ROWS_IN_A_FIT = 8_000_000
 
 
 @dataclass(frozen=True)
 class CriticRecipe:
-    """Which critic to train, on which bound, and how. `adam` replaces SOAP, as in the paper."""
+    """Which critic of whole runs to train, on which bound, and how.
+
+    `adam` replaces SOAP, as in the paper. In a search, a critic that `sees_design` first learns
+    from `survey_share` of the simulations, at designs all over the space. It takes
+    `num_training_steps` in all, or by default as many as its simulations can feed.
+    """
 
     critic: CriticFactory = MixtureCritic.untrained
     bound: Bound = BarberAgakov()
     rate: float = 3e-3
     adam: bool = False
+    sees_design: bool = True
+    survey_share: float = 0.3
+    num_simulations: int = 140_000  # where the user sets no limit
+    num_training_steps: int | None = None
 
     def build(
         self, prior: Prior, targets: Targets | None, space: DesignSpace, y: Tensor, seed: int
@@ -99,30 +109,40 @@ class CriticTrainer:
         self.soap = Soap(critic.parameters(), recipe.rate)
         self.adam = torch.optim.Adam(critic.parameters(), recipe.rate) if recipe.adam else None
         self.memory: list[Tensor] = []
+        self.num_runs = self.num_fresh = 0
 
-    def terms(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
-        """The bound's terms for a batch, differentiable in `y` and in the `n x q x d` design."""
-        bound = self.recipe.bound
-        others = {"num_contrastive": 0} if bound.needs_normalized_critic else {}
-        return bound.terms(*batch_scores(self.critic, theta, y, design, **others))
+    def remember(self, theta: Tensor, y: Tensor, design: Tensor) -> None:
+        """Keep these runs, each with its own design, in place of the oldest."""
+        size = min(_RUNS_REMEMBERED, _ROWS_REMEMBERED // y.shape[1])
+        parts = [part.detach()[:size] for part in (theta, y, design)]
+        self.memory = self.memory or [part.new_empty(size, *part.shape[1:]) for part in parts]
+        places = (self.num_runs + torch.arange(len(parts[0]))) % size
+        for store, part in zip(self.memory, parts, strict=True):
+            store[places] = part
+        self.num_runs, self.num_fresh = self.num_runs + len(places), self.num_fresh + len(places)
 
-    def learn(self, theta: Tensor, y: Tensor, design: Tensor, num_steps: int) -> None:
-        """Remember these runs, each with its own design, and take steps on recent ones."""
-        fresh, q = [theta, y.detach(), design.detach()], y.shape[1]
-        size = min(_RUNS_REMEMBERED, _ROWS_REMEMBERED // q)
-        if self.memory:
-            fresh = [torch.cat(pair) for pair in zip(fresh, self.memory, strict=True)]
-        theta, y, design = self.memory = [part[:size] for part in fresh]
-        for _ in range(num_steps):
+    @torch.enable_grad()
+    def learn(self, num_steps: int, rate_share: float = 1.0) -> None:
+        for _ in range(num_steps if self.num_fresh else 0):
             check_time()
-            batch = torch.randint(len(self.memory[0]), (batch_size(q),), generator=self.rng)
-            with torch.enable_grad():
-                loss = -self.critic.objective(
-                    theta[batch], y[batch], design[batch], self.recipe.bound
-                )
-                if self.adam is None:
-                    self.soap.step(loss)
-                else:
-                    self.adam.zero_grad()
-                    loss.backward()
-                    self.adam.step()
+            loss = -self._objective()
+            if self.adam is None:
+                self.soap.rate = self.recipe.rate * rate_share
+                self.soap.step(loss)
+            else:
+                self.adam.zero_grad()
+                loss.backward()
+                self.adam.step()
+        self.num_fresh = 0
+
+    def _objective(self) -> Tensor:
+        size, q = self.memory[1].shape[:2]
+        if self.recipe.sees_design:
+            batch = torch.randint(min(size, self.num_runs), (batch_size(q),), generator=self.rng)
+            return self.critic.objective(*(part[batch] for part in self.memory), self.recipe.bound)
+        # Older runs would teach a critic that does not see the design to pull the design back.
+        batch = torch.arange(self.num_runs - min(size, self.num_fresh), self.num_runs) % size
+        theta, y, design = (part[batch] for part in self.memory)
+        num_contrastive = max(1, min(len(batch) // 2 - 1, _PAIRS_IN_AN_EPOCH // len(batch)))
+        scores = batch_scores(self.critic, theta, y, design, num_contrastive)
+        return self.recipe.bound.critic_objective(*scores)

@@ -1,32 +1,12 @@
 """The design methods, and the names by which users choose them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from botorch_bed.acquisition.task import Checkpoint, Task
 from botorch_bed.core.errors import InputError
-from botorch_bed.methods.emulation import EmulatorDesign
-from botorch_bed.methods.likelihood import LikelihoodDesign
-from botorch_bed.methods.mine_bo import MineBO
-from botorch_bed.methods.mine_sgd import MineSGD
-from botorch_bed.methods.paper import PaperSAGABED
-from botorch_bed.methods.sagabed import SAGABED
-from botorch_bed.methods.simple import EvenDesign, RandomDesign
-from botorch_bed.methods.task import Checkpoint, Found, Method, Task
-from botorch_bed.model import SimulatorModel
-
-
-@dataclass(frozen=True)
-class Auto:
-    """The method that makes the most of what the model offers."""
-
-    def search(self, task: Task) -> Found:
-        return self.choice(task.model).search(task)
-
-    def choice(self, model: SimulatorModel) -> Method:
-        if model.likelihood is not None:
-            return LikelihoodDesign()
-        return EmulatorDesign() if model.independent else SAGABED()
-
+from botorch_bed.methods.base import Found, Method
+from botorch_bed.methods.baselines import EvenDesign, MineBO, MineSGD, PaperSAGABED, RandomDesign
+from botorch_bed.methods.recipes import SAGABED, Auto, EmulatorDesign, LikelihoodDesign, Recipe
 
 METHODS: dict[str, Callable[[], Method]] = {
     "auto": Auto,
@@ -53,12 +33,6 @@ def as_method(method: str | Method) -> Method:
     )
 
 
-def name_of(method: Method, model: SimulatorModel) -> str:
-    """The name of the method that runs for this model."""
-    kind = type(method.choice(model) if isinstance(method, Auto) else method)
-    return next((name for name, known in METHODS.items() if known is kind), kind.__name__)
-
-
 __all__ = [
     "METHODS",
     "SAGABED",
@@ -73,7 +47,7 @@ __all__ = [
     "MineSGD",
     "PaperSAGABED",
     "RandomDesign",
+    "Recipe",
     "Task",
     "as_method",
-    "name_of",
 ]

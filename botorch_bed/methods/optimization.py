@@ -24,7 +24,7 @@ from botorch_bed.estimators.estimation import (
     warn_of_note,
 )
 from botorch_bed.estimators.held_out import summarize
-from botorch_bed.methods import Found, Method, Task, as_method, name_of
+from botorch_bed.methods import Found, Method, Task, as_method
 from botorch_bed.methods.result import DesignResult
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
@@ -100,7 +100,7 @@ def optimize_design(
         except KeyboardInterrupt:
             if not task.history:
                 raise
-            result = _interrupted(task, searcher)
+            result = _interrupted(task)
     result.witness = recorder.witness()
     if result.interrupted:
         warnings.warn("Interrupted. This is the best design so far.", BedWarning, stacklevel=3)
@@ -117,7 +117,7 @@ def search(task: Task, method: Method) -> Found:
     pilot = task.space.sample(task.q, split_seed(task.seed, "pilot"))
     task.model.check(task.runner, pilot, split_seed(task.seed, "checks"))
     if len(task.space.fixed) == task.q:
-        return Found(task.space.fixed, name_of(method, task.model))
+        return Found(task.space.fixed, "fixed")
     return method.search(task)
 
 
@@ -129,7 +129,7 @@ def _search_and_judge(task: Task, method: Method, seconds: float) -> DesignResul
         try:
             found, finished = search(task, method), True
         except OutOfTime:
-            found, finished = _best_so_far(task, method), False
+            found, finished = _best_so_far(task), False
     with time_limit(after(1.0), _GRACE) as judging:
         try:
             eig, critic = _judge(task, found)
@@ -146,10 +146,10 @@ def _search_and_judge(task: Task, method: Method, seconds: float) -> DesignResul
     return _result(task, found._replace(critic=critic), eig, timed_out=timed_out)
 
 
-def _best_so_far(task: Task, method: Method) -> Found:
+def _best_so_far(task: Task) -> Found:
     if not task.history:
         return Found(task.space.evenly_spaced(task.q), "even")
-    return Found(task.history[-1].design, name_of(method, task.model), task.critic)
+    return Found(task.history[-1].design, task.leader, task.critic)
 
 
 def _judge(task: Task, found: Found) -> tuple[Estimate, Critic | None]:
@@ -162,9 +162,9 @@ def _judge(task: Task, found: Found) -> tuple[Estimate, Critic | None]:
     return summarize(*held_out_terms(model, scorer, rows, runner, task.reserve, task.seed)), critic
 
 
-def _interrupted(task: Task, method: Method) -> DesignResult:
+def _interrupted(task: Task) -> DesignResult:
     note = "The run was interrupted, so this is only the search's own guess. Call estimate_eig."
-    found, eig = _best_so_far(task, method), replace(task.history[-1].estimate, note=note)
+    found, eig = _best_so_far(task), replace(task.history[-1].estimate, note=note)
     return _result(task, found._replace(critic=None), eig, interrupted=True)
 
 

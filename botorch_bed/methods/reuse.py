@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.emulator.first_fit import anywhere, first_fit
-from botorch_bed.methods.emulation import EmulatorDesign, is_independent, sorted_design
-from botorch_bed.methods.task import Found, Task
-from botorch_bed.optim.emulated import DesignOnEmulator
+from botorch_bed.acquisition import qSeparation
+from botorch_bed.acquisition.task import Task
+from botorch_bed.methods.base import Found, random_starts, run
+from botorch_bed.methods.recipes import EmulatorDesign
+from botorch_bed.optim import Exchange
 
 _RUNS, _ROWS_PER_RUN, _SINGLE_ROW_RUNS = 16_000, 48, 200_000
 _FEW_ROWS = 2
 # A row or two at a time means many rounds, each of which must be quick.
-_QUICK = DesignOnEmulator(
-    num_draws=256, num_anchors=96, num_candidates=200, num_restarts=1, num_polish_steps=4
-)
+_QUICK = EmulatorDesign(num_draws=256, num_anchors=96, optimizer=Exchange(num_restarts=1, num_steps=4))
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,24 @@ class ReusedEmulator:
         return task.model.independent or task.q == 1 or _usable(task) is not None
 
     def search(self, task: Task) -> Found:
-        model, emulator = task.model, _usable(task) or self._train(task)
-        designer = _QUICK if task.q - len(task.space.fixed) <= _FEW_ROWS else self.method.designer
-        blocks = designer(emulator, model.prior, model.targets, task.space, task.q, task.seed)
-        if designer is not _QUICK:
-            blocks = designer.finer()(
-                emulator, model.prior, model.targets, task.space, task.q, task.seed + 1, blocks
-            )
-        return Found(sorted_design(task.space, blocks.design()), "emulator", emulator)
+        method = _QUICK if task.q - len(task.space.fixed) <= _FEW_ROWS else self.method
+        acquisition = qSeparation(
+            task.model,
+            emulator=_usable(task) or self._train(task),
+            num_draws=method.num_draws,
+            num_anchors=method.num_anchors,
+            efforts=(1.0,) if method is _QUICK else (1.0, 2.0),
+            tests_rows=False,
+            seed=task.seed,
+        )
+        found = run("emulator", acquisition, method.optimizer, task, random_starts(task, 1))
+        return found._replace(method="emulator")
 
     def _train(self, task: Task) -> Emulator:
         model, runner, seed = task.model, task.runner, split_seed(task.seed, "lasting")
         prior = getattr(model.prior, "base", model.prior)
         model.replace(prior=prior).check(runner, task.space.sample(task.q, seed), seed)
-        is_independent(task)
+        task.is_independent()
         length = task.q
         count = task.budget(
             _RUNS if model.independent or not model.simulator.vectorized else _SINGLE_ROW_RUNS
@@ -51,8 +55,8 @@ class ReusedEmulator:
             length = (
                 _ROWS_PER_RUN if runner.max_simulations is None else min(task.q, 4 * _ROWS_PER_RUN)
             )
-        keep = self.method.max_measurements
-        emulator = first_fit(
+        keep = self.method.emulator.max_measurements
+        return first_fit(
             runner,
             prior,
             task.space,
@@ -60,11 +64,10 @@ class ReusedEmulator:
             count=min(count, keep),
             rows_per_run=length,
             keep=keep,
-            num_steps=self.method.num_training_steps,
+            num_steps=self.method.emulator.num_training_steps,
             seed=seed,
+            explored=True,
         )
-        emulator.explored = True
-        return emulator
 
 
 def _usable(task: Task) -> Emulator | None:

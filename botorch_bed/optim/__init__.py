@@ -1,6 +1,21 @@
-"""Optimizers of designs."""
+"""Optimizers of designs, and the strategies of Guided ES."""
 
-from botorch_bed.optim.candidates import gen_candidates_guided_es
+from botorch_bed.optim.base import Optimizer
+from botorch_bed.optim.bayesian import BayesianOptimization, gen_candidates_bo
+from botorch_bed.optim.exchange import Exchange
+from botorch_bed.optim.gradient import GradientAscent
+from botorch_bed.optim.guided import GuidedAscent, gen_candidates_guided_es
 from botorch_bed.optim.strategies import GuidedES, PlainES, SelfGuidedES
 
-__all__ = ["GuidedES", "PlainES", "SelfGuidedES", "gen_candidates_guided_es"]
+__all__ = [
+    "BayesianOptimization",
+    "Exchange",
+    "GradientAscent",
+    "GuidedAscent",
+    "GuidedES",
+    "Optimizer",
+    "PlainES",
+    "SelfGuidedES",
+    "gen_candidates_bo",
+    "gen_candidates_guided_es",
+]

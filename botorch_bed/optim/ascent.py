@@ -9,16 +9,16 @@ _MOMENTUM, _SQUARES = 0.8, 0.98
 
 
 class UnitAscent:
-    """Adam, whose `rate` is about the share of a variable's range that a step moves it."""
+    """Adam, in which a step's `rate` is about the share of a variable's range that it moves."""
 
-    def __init__(self, space: DesignSpace, design: Tensor, rate: float) -> None:
-        self.space, self.design, self.rate = space, design, rate
+    def __init__(self, space: DesignSpace, design: Tensor) -> None:
+        self.space, self.design = space, design
         self.unit = space.to_unit(design)
         self.mean, self.square = torch.zeros_like(self.unit), torch.zeros_like(self.unit)
         self.num_steps = 0
         self.constrained = space.couples_rows or not space.allows_repeats
 
-    def step(self, gradient: Tensor) -> None:
+    def step(self, gradient: Tensor, rate: float | Tensor) -> None:
         self.num_steps += 1
         self.mean.lerp_(gradient, 1 - _MOMENTUM)
         self.square.lerp_(gradient**2, 1 - _SQUARES)
@@ -27,7 +27,7 @@ class UnitAscent:
             # A scale for each coordinate would bend the step, so that projection stalls it early.
             square = square.mean()
         move = self.mean / (1 - _MOMENTUM**self.num_steps) / (square.sqrt() + 1e-12)
-        target = (self.unit + self.rate * move).clamp(0.0, 1.0)
+        target = (self.unit + rate * move).clamp(0.0, 1.0)
         self.design = self.space.project(self.space.from_unit(target))
         reached = self.space.to_unit(self.design)
         self.constrained |= bool(

@@ -1,72 +1,113 @@
-"""Searching for a design on an emulator: exchange moves, then gradient steps.
+"""Exchange moves and then gradient steps, for any acquisition that adds up over rows.
 
 Exchanges settle which places to measure and how often, which gradients cannot. Rows move in
 blocks of copies, so that the work does not grow with q.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from botorch_bed.acquisition.base import Objective, RowTable
 from botorch_bed.core.clock import Allowance, check_time
 from botorch_bed.core.seeding import generator, split_seed
+from botorch_bed.critics.emulator.first_fit import near
 from botorch_bed.optim.ascent import UnitAscent
-from botorch_bed.optim.separation import Separation, Table
+from botorch_bed.optim.base import Optimizer, steps
+from botorch_bed.optim.blocks import Blocks
 from botorch_bed.space import DesignSpace
 
-_FEWEST_BLOCKS = 50
 _NUM_SHORTLISTED = 3
-_MOST_SWEEPS = 4
+_FEWEST_SWEEPS, _MOST_SWEEPS, _BLOCKS_SWEPT = 2, 4, 100
+_LEAST_GAIN = 2e-3  # nats in a sweep
+_BLOCKS_RESTARTED = 15  # for each start: more blocks rarely get stuck, and cost more to restart
+_NEARBY_RADII = (0.01, 0.04)
 
 
-class Blocks(NamedTuple):
-    """A design as rows and their numbers of copies. The space's fixed rows come first."""
+@dataclass(frozen=True, kw_only=True)
+class Exchange(Optimizer):
+    """Swaps blocks for the best of `num_candidates` rows, and then takes `num_steps` at `rate`.
 
-    rows: Tensor
-    copies: Tensor
+    It searches again each time that the acquisition has learned: from its best design so far, and
+    from random ones. A design has `num_blocks`, or three for each parameter if that is more.
+    """
 
-    @classmethod
-    def random(cls, space: DesignSpace, q: int, num_parameters: int, seed: int) -> "Blocks":
-        num_fixed = len(space.fixed)
-        size = q - num_fixed
-        if space.allows_repeats and not space.couples_rows:
-            size = min(size, max(_FEWEST_BLOCKS, 3 * num_parameters))
-        copies = [len(part) for part in torch.arange(q - num_fixed).tensor_split(size)]
-        return cls(space.sample(num_fixed + size, seed), torch.tensor([1] * num_fixed + copies))
+    num_steps: int = 25
+    num_candidates: int = 200
+    num_restarts: int = 3
+    num_blocks: int = 50
+    rate: float = 0.012
 
-    def design(self) -> Tensor:
-        return self.rows.repeat_interleave(self.copies, 0)
+    def num_values(self, num_starts: int) -> int:
+        return self.num_steps
+
+    def improve(self, objective: Objective, starts: Tensor) -> Tensor:
+        task, efforts = objective.task, objective.efforts
+        size = max(self.num_blocks, 3 * task.model.prior.dim)
+        kept = [Blocks.thinned(task.space, start, size) for start in starts]
+        for index, effort in enumerate(efforts):
+            seed = split_seed(task.seed, "exchange", index)
+            objective.learn(kept[0].design()[None], index / len(efforts))
+            num_starts = _BLOCKS_RESTARTED * self.num_restarts // len(kept[0].rows) - 1
+            for restart in range(len(kept), min(self.num_restarts, num_starts)):
+                rows = task.space.sample(len(kept[0].rows), split_seed(seed, restart))
+                kept.append(Blocks(rows, kept[0].owners))
+            candidates = self._candidates(task.space, kept[0], effort, seed, nearby=index > 0)
+            best = _exchange(objective, kept, candidates, effort, seed)
+            kept = [self._polish(objective, best, int(effort * self.num_steps), seed)]
+            task.report(kept[0].design(), objective.estimate(kept[0].design()), objective.critic)
+        return kept[0].design().expand_as(starts)
+
+    def _candidates(
+        self, space: DesignSpace, start: Blocks, effort: float, seed: int, *, nearby: bool
+    ) -> Tensor:
+        count = int(self.num_candidates * min(1.0, effort) ** 0.5)
+        rows = space.candidate_rows(count, seed)
+        if not nearby:
+            return rows
+        draw = near(space, start.rows[len(space.fixed) :], _NEARBY_RADII)
+        return torch.cat([rows, draw(count // 3, seed)])
+
+    def _polish(self, objective: Objective, start: Blocks, num_steps: int, seed: int) -> Blocks:
+        """Follow the guide in the continuous variables. Copies move as one, and so stay exact."""
+        space = objective.task.space
+        if not space.continuous.any():
+            return start
+        distinct = Blocks.tied(space, start.rows)
+        tied = Blocks(distinct.rows, distinct.owners[start.owners])
+        ascent = UnitAscent(space, tied.rows)
+        for step, progress in steps(num_steps, 0.5):
+            guide = objective.guide(tied.design(ascent.design), split_seed(seed, "polish", step))
+            if guide is None:
+                return start
+            ascent.step(tied.total(guide) * space.continuous, self.rate * (1 - progress))
+        return Blocks(distinct.design(ascent.design), start.owners)
 
 
-@torch.no_grad()
-def exchange(
-    criterion: Separation, space: DesignSpace, starts: list[Blocks], candidates: Tensor, seed: int
+def _exchange(
+    objective: Objective, starts: list[Blocks], candidates: Tensor, effort: float, seed: int
 ) -> Blocks:
     """The best design that swapping blocks for candidates reaches from any of `starts`."""
-    own = torch.cat([start.rows for start in starts])
+    space, own = objective.task.space, torch.cat([start.rows for start in starts])
     rows, index = torch.cat([own, candidates]).unique(dim=0, return_inverse=True)
-    table = criterion.table(rows)
+    table = objective.table(rows, seed, effort)
     usable = torch.zeros(len(rows), dtype=torch.bool).index_fill(0, index[len(own) :], True)
     chosen = index[: len(own)].view(len(starts), -1)
     usable[chosen[:, len(space.fixed) :]] = True
     values, allowance = [], Allowance()
-    for index, start in enumerate(starts):
-        own_seed = split_seed(seed, index)
-        values.append(
-            _sweep(criterion, space, table, rows, usable, chosen[index], start.copies, own_seed)
-        )
+    for number, start in enumerate(starts):
+        own_seed = split_seed(seed, number)
+        values.append(_sweep(table, space, rows, usable, chosen[number], start.copies, own_seed))
         if allowance.is_spent():
             break
     best = values.index(max(values))
-    return Blocks(rows[chosen[best]], starts[best].copies)
+    return Blocks(rows[chosen[best]], starts[best].owners)
 
 
 def _sweep(
-    criterion: Separation,
+    table: RowTable,
     space: DesignSpace,
-    table: Table,
     rows: Tensor,
     usable: Tensor,
     chosen: Tensor,
@@ -80,12 +121,13 @@ def _sweep(
 
     def value_of(choice: Tensor) -> float:
         check_time()
-        return criterion.value(criterion.totals(table, counts_of(choice))).item()
+        return table.value(counts_of(choice))
 
     value, num_fixed, rng = value_of(chosen), len(space.fixed), generator(seed)
     constrained = space.couples_rows or not space.allows_repeats
     num_free, allowance = len(chosen) - num_fixed, Allowance()
-    for _ in range(1 if num_free == 1 else max(2, min(_MOST_SWEEPS, 100 // num_free))):
+    num_sweeps = max(_FEWEST_SWEEPS, min(_MOST_SWEEPS, _BLOCKS_SWEPT // num_free))
+    for _ in range(1 if num_free == 1 else num_sweeps):
         before, settled = value, set()
         for block in (torch.randperm(num_free, generator=rng) + num_fixed).tolist():
             if allowance.is_spent():
@@ -94,7 +136,7 @@ def _sweep(
                 continue
             counts = counts_of(chosen)
             counts[row] -= copies[block]
-            gains = criterion.gains(criterion.totals(table, counts), table, int(copies[block]))
+            gains = table.gains(counts, int(copies[block]))
             allowed = usable.index_fill(0, chosen[block], False)
             if constrained:
                 allowed &= space.allows(
@@ -106,46 +148,6 @@ def _sweep(
                     value, chosen[block] = better, trial
             if chosen[block] == row:
                 settled.add(row)
-        if value - before < 2e-3:
+        if value - before < _LEAST_GAIN:
             break
     return value
-
-
-def polish(
-    criterion_at: Callable[[int], Separation],
-    space: DesignSpace,
-    start: Blocks,
-    *,
-    num_steps: int,
-    rate: float,
-) -> Blocks:
-    """Ascend the gradient in the continuous variables, on fresh draws at each step."""
-    if not space.continuous.any():
-        return start
-    rows, counts, which = start.rows, start.copies, torch.arange(len(start.rows))
-    if space.allows_repeats and not space.couples_rows:
-        # Copies move as one, which is cheaper and keeps repeats exact.
-        num_fixed = len(space.fixed)
-        free, index = start.rows[num_fixed:].unique(dim=0, return_inverse=True)
-        rows, which = (
-            torch.cat([space.fixed, free]),
-            torch.cat([which[:num_fixed], index + num_fixed]),
-        )
-        counts = torch.zeros(len(rows), dtype=torch.long).index_add(0, which, start.copies)
-    ascent, allowance = UnitAscent(space, rows, rate), Allowance()
-    for step in range(num_steps):
-        if (done := allowance.progress(step / num_steps)) == 1:
-            break
-        ascent.rate = rate * (1 - done)
-        ascent.step(
-            gradient_of(criterion_at(step), space, ascent.design, counts) * space.continuous
-        )
-    return Blocks(ascent.design[which], start.copies)
-
-
-def gradient_of(criterion: Separation, space: DesignSpace, rows: Tensor, counts: Tensor) -> Tensor:
-    """The criterion's gradient in unit coordinates."""
-    with torch.enable_grad():
-        unit = space.to_unit(rows).requires_grad_()
-        value = criterion.of_design(space.from_unit(unit), counts)
-        return torch.autograd.grad(value, unit)[0].nan_to_num(0.0, 0.0, 0.0)

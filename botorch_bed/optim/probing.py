@@ -12,7 +12,6 @@ from botorch_bed.space import DesignSpace
 
 # A probe of a discrete variable must often reach the next value.
 _DISCRETE_REACH = 4.0
-_MEMORY = 0.95
 
 
 class Probes(NamedTuple):
@@ -26,45 +25,30 @@ class Probes(NamedTuple):
 class ProbingAscent:
     """Ask for probes, tell their differences in value, and the design takes a step.
 
-    With `trust_guide` the step follows the guide, and the noisier estimate of the strategy is
-    mixed in only as far as it shows the guide to be biased.
+    The step follows the strategy's estimate alone. A guide only shapes where it probes.
     """
 
-    def __init__(
-        self,
-        space: DesignSpace,
-        start: Tensor,
-        strategy: GuidedES,
-        *,
-        rate: float,
-        seed: int,
-        trust_guide: bool = False,
-    ) -> None:
-        self.space, self.strategy, self.full_rate = space, strategy, rate
-        self.ascent = UnitAscent(space, start, rate)
+    def __init__(self, space: DesignSpace, start: Tensor, strategy: GuidedES, seed: int) -> None:
+        self.space, self.strategy, self.ascent = space, strategy, UnitAscent(space, start)
         self.free = (space.bounds[0] < space.bounds[1]).expand(start.shape).clone()
         self.free[: len(space.fixed)] = False
-        self.reach = torch.where(space.continuous, 1.0, _DISCRETE_REACH).expand(start.shape)[
-            self.free
-        ]
-        self.search = strategy.start(int(self.free.sum()))
-        self.trust_guide = trust_guide and self.search.takes_guides
-        self.rng = generator(seed, "probes")
-        self.bias, self.scatter = torch.zeros(self.search.size, dtype=torch.float64), 0.0
+        self.is_continuous = space.continuous.expand(start.shape)[self.free]
+        self.search, self.rng = strategy.start(int(self.free.sum())), generator(seed, "probes")
 
     @property
     def design(self) -> Tensor:
         return self.ascent.design
 
-    def anneal(self, remaining: float) -> None:
-        """Shrink steps and probes as `remaining` falls from 1 to 0."""
-        self.ascent.rate = self.full_rate * remaining
-        self.search.radius = self.strategy.radius * (0.3 + 0.7 * remaining)
+    def follow(self, guide: Tensor | None) -> None:
+        """Lean the next probes towards this guess at the gradient, in unit coordinates."""
+        self.search.follow(None if guide is None else guide[self.free].double())
 
-    def ask(self, num_pairs: int | None = None) -> Probes:
-        steps = self.search.draw(num_pairs or self.strategy.num_pairs, self.rng)
+    def ask(self, shrinkage: float = 1.0) -> Probes:
+        """Probes at this share of the strategy's radius."""
+        steps = self.search.draw(self.strategy.num_pairs, self.rng)
+        reach = torch.where(self.is_continuous, shrinkage, _DISCRETE_REACH * max(0.3, shrinkage))
         moves = torch.zeros(len(steps), *self.free.shape, dtype=torch.float64)
-        moves[:, self.free] = steps * self.reach
+        moves[:, self.free] = steps * reach
         unit = (self.ascent.unit + torch.stack([moves, -moves])).clamp(0.0, 1.0)
         designs = self.space.snap(self.space.from_unit(unit))
         designs[:, :, : len(self.space.fixed)] = self.space.fixed
@@ -77,20 +61,8 @@ class ProbingAscent:
         guide[self.free] = (shares * probes.steps).sum(0) / (2 * probes.steps.square().sum(0))
         return guide
 
-    def tell(self, probes: Probes, differences: Tensor, guide: Tensor | None = None) -> None:
-        """`guide`, in unit coordinates, is any guess at the gradient."""
+    def tell(self, probes: Probes, differences: Tensor, rate: float | Tensor) -> None:
         differences = differences.double().nan_to_num(0.0, 0.0, 0.0)
-        guess = None if guide is None else guide[self.free].double().nan_to_num(0.0, 0.0, 0.0)
-        direction = self.search.gradient(probes.steps, differences)
-        if self.trust_guide and guess is not None:
-            direction = guess + self._correction(self.search.scale(direction, -1.0) - guess)
-        self.search.update(probes.steps, differences, guess)
         gradient = torch.zeros(self.free.shape, dtype=torch.float64)
-        gradient[self.free] = direction
-        self.ascent.step(gradient)
-
-    def _correction(self, residual: Tensor) -> Tensor:
-        """The residual, shrunk to nothing while its running mean is within its own noise."""
-        self.bias.lerp_(residual, 1 - _MEMORY)
-        self.scatter = _MEMORY**2 * self.scatter + ((1 - _MEMORY) * residual.norm().item()) ** 2
-        return residual * max(0.0, 1 - 1.3 * self.scatter / (self.bias.norm().item() ** 2 + 1e-30))
+        gradient[self.free] = self.search.update(probes.steps, differences)
+        self.ascent.step(gradient, rate)

@@ -60,6 +60,7 @@ class Search:
         self.size, self.radius, self.alpha = size, strategy.radius, strategy.alpha
         self.guides: deque[Tensor] = deque(maxlen=min(strategy.subspace_size, size // 2))
         self.basis = torch.zeros(size, 0, dtype=torch.float64)
+        self.latest = torch.zeros(size, dtype=torch.float64)
         self.takes_guides &= strategy.subspace_size > 0
 
     def draw(self, num_pairs: int, rng: torch.Generator) -> Tensor:
@@ -79,10 +80,10 @@ class Search:
         """From f(x + step) - f(x - step). Its mean is Sigma times the gradient."""
         return differences.double() @ steps / (2 * self.radius**2 * self.size * len(steps))
 
-    def update(self, steps: Tensor, differences: Tensor, guide: Tensor | None) -> None:
-        """Learn from a round of probes, before the next is drawn."""
+    def follow(self, guide: Tensor | None) -> None:
+        """Add a guide to the subspace, or in its absence the latest estimate."""
         usable = self.takes_guides and guide is not None and bool(guide.any())
-        direction = guide if usable and guide is not None else self.gradient(steps, differences)
+        direction = guide if usable and guide is not None else self.latest
         if self.guides.maxlen and direction.any():
             direction = direction / direction.abs().max()  # or a tiny one's norm underflows
             self.guides.append(direction / direction.norm())
@@ -90,6 +91,11 @@ class Search:
                 torch.stack(list(self.guides), 1), full_matrices=False
             )
             self.basis = vectors[:, values > 1e-6]
+
+    def update(self, steps: Tensor, differences: Tensor) -> Tensor:
+        """Learn from a round of probes, and return their estimate."""
+        self.latest = self.gradient(steps, differences)
+        return self.latest
 
 
 class SelfGuidedSearch(Search):
@@ -105,12 +111,12 @@ class SelfGuidedSearch(Search):
         # Scaled so that the steps still have covariance sigma² Sigma.
         return torch.where(inside, along / share**0.5, (steps - along) / (1 - share) ** 0.5)
 
-    def update(self, steps: Tensor, differences: Tensor, guide: Tensor | None) -> None:
+    def update(self, steps: Tensor, differences: Tensor) -> Tensor:
         inside = (steps @ self.basis).norm(dim=1) > steps.norm(dim=1) / 2
-        super().update(steps, differences, guide)
         if inside.any() and not inside.all():
             better_inside = differences[inside].abs().mean() > differences[~inside].abs().mean()
             self.alpha = min(0.9, max(0.1, self.alpha * (1 / 1.05 if better_inside else 1.05)))
+        return super().update(steps, differences)
 
     def _share_inside(self) -> float:
         return 1 - self.alpha + self.alpha * self.basis.shape[1] / self.size

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from botorch_bed.core.clock import check_time
 from botorch_bed.critics.emulator.network import Emulator
@@ -63,3 +64,31 @@ def geometry(outcomes: list[Moments]) -> tuple[Tensor, Tensor]:
         positions += [centre, variance.log() / 2]
         metrics += [share / variance, 2 * share]
     return torch.stack(positions, -1), torch.stack(metrics, -1)
+
+
+def natural_parameters(outcomes: list[Moments]) -> Tensor:
+    """`n x G x f`, whose product with a row's `statistics` is its log-likelihood."""
+    columns: list[Tensor] = []
+    for centre, variance, _, log_shares in outcomes:
+        mean, precision = centre.double(), 1 / variance.double()
+        constant = (precision.log() - precision * mean**2) / 2
+        if log_shares is not None:
+            columns += list(log_shares[:-1].double())
+            constant = constant + log_shares[-1]
+        columns += [constant, precision * mean, -precision / 2]
+    return torch.stack(columns, -1)
+
+
+def statistics(emulator: Emulator, outcomes: list[Moments], y: Tensor, which: Tensor) -> Tensor:
+    """`n x G x f` sums over `n x q x m` outcomes, of which row i was taken at row `which[i]`."""
+    columns: list[Tensor] = []
+    warped = emulator.y_warp(y.nan_to_num(0.0)).masked_fill(y.isnan(), 0.0).unbind(2)
+    for index, (head, own) in enumerate(zip(emulator.heads, outcomes, strict=True)):
+        value = warped[index] - sum(map(torch.mul, own.slopes[..., which], warped))
+        body = torch.ones_like(value)
+        if head.atoms:
+            *atoms, body = one_hot(head.classify(y[..., index]), len(head.atoms) + 1).unbind(2)
+            columns += atoms
+        columns += [body, body * value, body * value**2]
+    sums = y.new_zeros(len(columns), len(y), outcomes[0].centre.shape[1])
+    return sums.index_add(2, which, torch.stack(columns).double()).permute(1, 2, 0)

@@ -16,7 +16,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_bed.core.estimate import Estimate
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.emulator.moments import geometry, moments
 from botorch_bed.models.priors import Prior, Targets
@@ -102,22 +101,19 @@ class Separation:
     def value(self, totals: Totals) -> Tensor:
         return self.terms(totals).mean()
 
-    def estimate(self, design: Tensor) -> Estimate:
-        """The criterion's rise over a design with no rows: a rough guide to the EIG."""
-        rows, counts = design.unique(dim=0, return_counts=True)
-        with torch.no_grad():
-            table = self.table(rows)
-            terms, empty = (self.terms(self.totals(table, n)) for n in (counts, 0 * counts))
-        return Estimate.from_terms(terms - empty, "point")
-
     def terms(self, totals: Totals) -> Tensor:
         weights, own, root, log_unit = self._masses(totals)
         if self.question is None:
             return -((weights.sum(1) + own).log() + log_unit)
         return self.question.value(weights, own, torch.cholesky_inverse(root).float())
 
-    def of_design(self, rows: Tensor, counts: Tensor) -> Tensor:
-        return self.value(self.totals(self.table(rows), counts))
+    def of_design(self, design: Tensor) -> Tensor:
+        """Each anchor's rise in the criterion over a design with no rows: a guide to the EIG."""
+        rows, counts = design, torch.ones(len(design), dtype=torch.long)
+        if not design.requires_grad:
+            rows, counts = design.unique(dim=0, return_counts=True)
+        table = self.table(rows)
+        return self.terms(self.totals(table, counts)) - self.terms(self.totals(table, 0 * counts))
 
     def gains(self, totals: Totals, table: Table, copies: int) -> Tensor:
         """About how much `copies` of each of the table's rows would add. Good enough to rank."""
@@ -155,6 +151,23 @@ class Separation:
         log_unit = (own.detach() + _FAR / 2).clamp_max(0.0).float()
         scores = (-log_unit[:, None] - totals.divergence).clamp(-_FAR, _FAR)
         return scores.exp() * self.rivals, (own - log_unit).exp().float(), root, log_unit
+
+
+class SeparationTable:
+    """The criterion for any number of copies of each of `rows`, beside one of each `pending`."""
+
+    def __init__(self, criterion: Separation, rows: Tensor, pending: Tensor) -> None:
+        self.criterion, self.table = criterion, criterion.table(torch.cat([rows, pending]))
+        self.pending = torch.ones(len(pending), dtype=torch.long)
+
+    def value(self, counts: Tensor) -> float:
+        return self.criterion.value(self._totals(counts)).item()
+
+    def gains(self, counts: Tensor, copies: int) -> Tensor:
+        return self.criterion.gains(self._totals(counts), self.table, copies)[: len(counts)]
+
+    def _totals(self, counts: Tensor) -> Totals:
+        return self.criterion.totals(self.table, torch.cat([counts, self.pending]))
 
 
 class _Question:

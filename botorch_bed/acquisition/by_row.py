@@ -1,0 +1,71 @@
+"""A bound's value under a critic that adds up over rows."""
+
+import torch
+from torch import Tensor
+
+from botorch_bed.acquisition.base import RowTable
+from botorch_bed.acquisition.emulated import EmulatedObjective, qSeparation
+from botorch_bed.acquisition.task import Task
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import split_seed
+from botorch_bed.critics.row import RowCritic
+from botorch_bed.mi_bounds import Bound, split_scores
+
+_NUM_RUNS, _NUM_JUDGED_BATCHES = 128, 8
+_MOST_BATCHES, _BATCHES_IN_A_SEARCH = 6, 1300
+_NUM_DRAWS = 256
+
+
+class RowObjective(EmulatedObjective):
+    """Outcomes are drawn from the critic's own emulator, so a value costs no simulation.
+
+    The emulator's separation criterion, which has little noise, is the guide.
+    """
+
+    def __init__(self, guide: qSeparation, bound: Bound, task: Task, num_values: int) -> None:
+        super().__init__(guide, task, num_values)
+        self.bound = bound
+        self.num_batches = max(1, min(_MOST_BATCHES, _BATCHES_IN_A_SEARCH // num_values))
+
+    def terms(self, designs: Tensor, seed: int) -> Tensor:
+        return self._terms(designs, seed, self.num_batches)
+
+    def judge(self, designs: Tensor, seed: int) -> Tensor:
+        return self._terms(designs, seed, _NUM_JUDGED_BATCHES)
+
+    def must_restart(self, design: Tensor) -> bool:
+        return not self.whole.is_independent(self.acquisition.with_pending(design))
+
+    def _terms(self, designs: Tensor, seed: int, count: int) -> Tensor:
+        return torch.cat([self._batch(designs, split_seed(seed, i)) for i in range(count)], 1)
+
+    def _batch(self, designs: Tensor, seed: int) -> Tensor:
+        prior = self.task.model.prior
+        theta = prior.sample(_NUM_RUNS, seed)
+        critic = RowCritic(self.emulator, prior, split_seed(seed, "draws"), _NUM_DRAWS)
+        terms = []
+        for design in self.acquisition.with_pending(designs):
+            y = self.emulator.sample(theta, design, seed)
+            terms.append(self.bound.terms(*split_scores(critic(theta[None], y, design))))
+        return torch.stack(terms)
+
+    def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
+        """The emulator's draws have no gradient, so the guide stands in for it."""
+        return self.estimate(design).value, super().gradient(design, seed)[1]
+
+    def estimate(self, design: Tensor) -> Estimate:
+        return Estimate.from_terms(self.terms(design[None], self.task.seed)[0], "point")
+
+    def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
+        return _BoundTable(self, super().table(rows, seed, effort), rows, seed)
+
+
+class _BoundTable:
+    """The guide shortlists rows, and the bound decides."""
+
+    def __init__(self, objective: RowObjective, guide: RowTable, rows: Tensor, seed: int) -> None:
+        self.objective, self.gains, self.rows, self.seed = objective, guide.gains, rows, seed
+
+    def value(self, counts: Tensor) -> float:
+        design = self.rows.repeat_interleave(counts, 0)
+        return self.objective.terms(design[None], self.seed).mean().item()

@@ -1,0 +1,188 @@
+"""The library's own methods, each a choice of critic, bound and optimizer."""
+
+from dataclasses import dataclass, replace
+
+from botorch_bed.acquisition import qMutualInformation, qSeparation
+from botorch_bed.acquisition.likelihood import (
+    FEWEST_TERMS,
+    PILOT_SIMULATIONS,
+    qLikelihoodBound,
+    route_for,
+)
+from botorch_bed.acquisition.mutual_information import CriticChoice
+from botorch_bed.acquisition.task import Task
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.limits import check_count
+from botorch_bed.critics import MixtureCritic
+from botorch_bed.critics.emulator.learner import Emulation
+from botorch_bed.methods.base import Found, random_starts, run
+from botorch_bed.mi_bounds import SMILE, Bound
+from botorch_bed.models.simulators.independence import cost_of_test
+from botorch_bed.optim import Exchange, GradientAscent, GuidedAscent, GuidedES, Optimizer
+
+_UNLIMITED = 10**6
+_FEWEST_STEPS = 8
+_FEWEST_FOR_A_START, _FEWEST_FOR_A_RESTART = 5000, 3000  # simulations
+# Shares of a limited budget for the emulator: if its rows may yet prove coupled, and if they have.
+_UNPROMISED_SHARE, _COUPLED_SHARE = 2 / 3, 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Any critic, bound and optimizer that go together, from `num_restarts` random starts."""
+
+    optimizer: Optimizer
+    bound: Bound = SMILE()
+    critic: CriticChoice = None
+    num_restarts: int = 2
+    name: str = "recipe"
+
+    def __post_init__(self) -> None:
+        check_count("num_restarts", self.num_restarts)
+        if not isinstance(self.optimizer, Optimizer):
+            raise InputError(f"Expected an optimizer such as Exchange(), not {self.optimizer!r}.")
+
+    def search(self, task: Task, *given: Found) -> Found:
+        acquisition = qMutualInformation(
+            task.model, critic=self.critic, bound=self.bound, seed=task.seed
+        )
+        most = 1 if acquisition.is_local else task.budget(_UNLIMITED) // _FEWEST_FOR_A_RESTART
+        count = max(1, min(self.num_restarts, most))
+        starts = [*given, *random_starts(task, count)][:count]
+        return run(self.name, acquisition, self.optimizer, task, starts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAGABED:
+    """Guided ES ascends SMILE, under a critic that is trained wherever the search goes.
+
+    If pilot runs find the rows independent, the critic adds up an emulator's score for each.
+    Otherwise, or with `emulator=None`, it is a `MixtureCritic` of whole runs, or else `critic`.
+    """
+
+    bound: Bound = SMILE()
+    strategy: GuidedES = GuidedES()
+    critic: CriticChoice = None
+    emulator: Emulation | None = Emulation()
+    num_restarts: int = 2
+    num_steps: int = GuidedAscent.num_steps
+
+    def __post_init__(self) -> None:
+        self.recipe()
+
+    def search(self, task: Task) -> Found:
+        return self.recipe().search(task)
+
+    def recipe(self) -> Recipe:
+        return Recipe(
+            critic=self.critic or self.emulator or MixtureCritic,
+            bound=self.bound,
+            optimizer=GuidedAscent(num_steps=self.num_steps, strategy=self.strategy),
+            num_restarts=self.num_restarts,
+            name="sagabed",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmulatorDesign:
+    """Exchange moves on an emulator's separation criterion. The cost does not grow with q."""
+
+    emulator: Emulation = Emulation()
+    optimizer: Optimizer = Exchange()
+    num_draws: int = 1024
+    num_anchors: int = 256
+
+    def search(self, task: Task) -> Found:
+        if not task.model.independent:
+            raise InputError(
+                'method="emulator" needs a model with independent=True. If each measurement does '
+                'depend only on theta and its own row, pass that; if not, use method="auto".'
+            )
+        task.is_independent()
+        return self.explore(task, tested=True)
+
+    def explore(
+        self, task: Task, *, share: float = 1.0, num_rounds: int | None = None, tested: bool = False
+    ) -> Found:
+        """Search on `share` of the budget. With `tested`, the rows found are tested too."""
+        acquisition = qSeparation(
+            task.model,
+            emulator=replace(self.emulator, shares=self.emulator.shares[:num_rounds]),
+            max_simulations=int(share * task.budget(_UNLIMITED)),
+            num_draws=self.num_draws,
+            num_anchors=self.num_anchors,
+            tests_rows=tested,
+            seed=task.seed,
+        )
+        starts = random_starts(task, 1)
+        found = run("emulator", acquisition, self.optimizer, task, starts, settle=tested)
+        return found._replace(method="emulator")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LikelihoodDesign:
+    """Ascends a bound from the exact likelihood, from the design that an emulator finds.
+
+    Gradients move rows, but cannot change how many sit at each place; exchange moves do. They know
+    nothing of coupled rows, for which `num_restarts` plain starts first climb at `far_rate` too.
+    Guided ES serves where there is no gradient. A moved design is kept only if it scores higher.
+    """
+
+    num_steps: int = 60
+    num_restarts: int = 3
+    max_work: float = 2.5e8
+    near_rate: float = 0.008
+    far_rate: float = 0.05
+    emulator: EmulatorDesign = EmulatorDesign()
+    strategy: GuidedES = GuidedES(radius=0.02)
+
+    def search(self, task: Task) -> Found:
+        if task.model.likelihood is None:
+            raise InputError(
+                'method="likelihood" needs a model with a likelihood. Pass log_likelihood=, or use '
+                'method="auto".'
+            )
+        by_row, route = task.is_independent(), route_for(task)
+        # Fine placing is wasted where a pathwise gradient follows, or where rows are coupled.
+        num_rounds = 1 if not by_row else 2 if route == "pathwise" else 3
+        share = 1.0 if by_row else _COUPLED_SHARE
+        best = self.emulator.explore(task, share=share, num_rounds=num_rounds)
+        spare = task.budget(_UNLIMITED) - PILOT_SIMULATIONS
+        if spare < 2 * _FEWEST_STEPS * FEWEST_TERMS + cost_of_test(task.runner):
+            return best
+        by_row = by_row and (task.model.independent or task.is_independent(best.design))
+        share = 1.0 if by_row else 0.5
+        bound = qLikelihoodBound(task, best.design, route, max_work=self.max_work, share=share)
+        others = [Found(task.space.evenly_spaced(task.q), "even")]
+        others += random_starts(task, self.num_restarts - 1)
+        stages = [(self.near_rate, [])] if by_row else [(self.far_rate, others), (self.near_rate, [])]
+        for rate, starts in stages:
+            optimizer: Optimizer = GradientAscent(num_steps=self.num_steps, rate=rate)
+            if route is None:
+                optimizer = GuidedAscent(num_steps=self.num_steps, rate=rate, strategy=self.strategy, num_blocks=None)
+            best = run("likelihood", bound, optimizer, task, [best, *starts], keep=best)
+        return best
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auto:
+    """The likelihood if there is one, else the emulator if rows are independent, else SAGABED."""
+
+    likelihood: LikelihoodDesign = LikelihoodDesign()
+    emulator: EmulatorDesign = EmulatorDesign()
+    coupled: SAGABED = SAGABED(emulator=None, num_restarts=3)
+
+    def search(self, task: Task) -> Found:
+        if task.model.likelihood is not None:
+            return self.likelihood.search(task)
+        if task.model.independent:
+            return self.emulator.search(task)
+        starts = []
+        if task.is_independent():
+            starts = [self.emulator.explore(task, share=_UNPROMISED_SHARE, tested=True)]
+            if task.is_independent():
+                return starts[0]
+        elif task.budget(_UNLIMITED) >= _FEWEST_FOR_A_START:
+            starts = [self.emulator.explore(task, share=_COUPLED_SHARE, num_rounds=1)]
+        even = Found(task.space.evenly_spaced(task.q), "even")
+        return self.coupled.recipe().search(task, *starts, even)
