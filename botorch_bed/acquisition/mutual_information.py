@@ -33,7 +33,7 @@ CriticChoice = type[Critic] | CriticRecipe | Emulation | CriticFunction | None
 
 _NUM_CONTRASTIVE = 255
 _FIT_RUNS = 20_000
-_GUIDE_DRAWS, _GUIDE_ANCHORS = 512, 96
+_GUIDE_DRAWS, _GUIDE_ANCHORS = 256, 64
 
 
 class _Learned(NamedTuple):

@@ -61,7 +61,7 @@ class SAGABED:
     """
 
     bound: Bound = SMILE()
-    strategy: GuidedES = GuidedES()
+    strategy: GuidedES | None = None
     critic: CriticChoice = None
     emulator: Emulation | None = Emulation()
     num_restarts: int = 2

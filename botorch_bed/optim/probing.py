@@ -41,7 +41,12 @@ class ProbingAscent:
 
     def follow(self, guide: Tensor | None) -> None:
         """Lean the next probes towards this guess at the gradient, in unit coordinates."""
-        self.search.follow(None if guide is None else guide[self.free].double())
+        if guide is not None:
+            unit = self.ascent.unit
+            guide = guide.double() * ~(((unit <= 0) & (guide < 0)) | ((unit >= 1) & (guide > 0)))
+            # A root spreads the probes over all rows, or the steepest would take the whole step.
+            guide = (guide.sign() * guide.abs().sqrt())[self.free].nan_to_num(0.0, 0.0, 0.0)
+        self.search.follow(guide)
 
     def ask(self, shrinkage: float = 1.0) -> Probes:
         """Probes at this share of the strategy's radius."""
