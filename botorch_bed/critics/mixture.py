@@ -1,11 +1,11 @@
 """The default critic: a design-aware network that gives a posterior density."""
 
-import math
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.base import Critic
 from botorch_bed.critics.encoder import WIDTH, RunEncoder
@@ -13,6 +13,12 @@ from botorch_bed.models.priors import Prior, Targets
 from botorch_bed.space import DesignSpace
 
 _NUM_COMPONENTS = 6
+# Rates and odds have further to go than means, so their outputs are multiplied by these.
+_RATE_GAIN, _ODDS_GAIN = 2, 3
+# Components range from far wider than the prior to as narrow as float32 can resolve.
+_LOG_RATES = (-4.0, 12.0)
+# At first the components are spread out, and the data barely move them.
+_FIRST_SPREAD, _FIRST_WEIGHTS = 0.3, 0.1
 
 
 class MixtureCritic(Critic):
@@ -35,12 +41,14 @@ class MixtureCritic(Critic):
         size = len(self.continuous)
         self.sizes = [1, size, size, size * size, *(len(values) for values in levels if values)]
         self.output = nn.Linear(2 * WIDTH, _NUM_COMPONENTS * sum(self.sizes))
-        self.reference = nn.Parameter(0.3 * torch.randn(1, _NUM_COMPONENTS, sum(self.sizes)))
+        self.reference = nn.Parameter(
+            _FIRST_SPREAD * torch.randn(1, _NUM_COMPONENTS, sum(self.sizes))
+        )
         self.register_buffer("whitening", torch.eye(size))
         self.prior: Prior | None = None
         self.targets: Targets | None = None
         with torch.no_grad():
-            self.output.weight.mul_(0.1)
+            self.output.weight.mul_(_FIRST_WEIGHTS)
             self.output.bias.copy_(self.reference.flatten())
 
     @classmethod
@@ -106,32 +114,18 @@ class MixtureCritic(Critic):
     def _log_density(self, outputs: Tensor, values: Tensor, warped: Tensor) -> Tensor:
         logits, means, log_rates, shears, *categories = outputs.split(self.sizes, 2)
         size = len(self.continuous)
-        log_rates = (2 * log_rates).clamp(-4.0, 12.0)
-        # Rows of a unit triangle, each with its own rate: shears keep their size as the rates grow.
-        triangle = shears.unflatten(2, (size, size)).tril(-1) + torch.eye(size)
-        root = triangle * log_rates.exp()[..., None]
-        constant = (
-            logits.log_softmax(1)
-            + log_rates.sum(2, keepdim=True)
-            - size / 2 * math.log(2 * math.pi)
-            + torch.logdet(self.whitening)
+        mixture = NormalMixture(
+            logits[..., 0],
+            means,
+            (_RATE_GAIN * log_rates).clamp(*_LOG_RATES),
+            shears.unflatten(2, (size, size)).tril(-1),
         )
-        columns = []
-        num_outcomes = max(len(outputs), len(warped))
-        for block in (warped[..., self.continuous] @ self.whitening).split(
-            max(1, 100_000 // (num_outcomes * max(size, 1))), 1
-        ):
-            residuals = root @ (block.mT[:, None] - means[..., None])
-            columns.append(constant - residuals.square().sum(2) / 2)
-        terms = torch.cat(columns, 2)
         discrete = [(index, levels) for index, levels in enumerate(self.levels) if levels]
+        log_shares, n = None, max(len(outputs), len(values))
         for (index, levels), scores in zip(discrete, categories, strict=True):
-            nearest = (
-                (values[..., index, None] - torch.tensor(levels, dtype=torch.float64))
-                .abs()
-                .argmin(2)
-            )
-            shares = (3 * scores).log_softmax(2).expand(num_outcomes, -1, -1)
-            terms = terms + shares.gather(2, nearest[:, None].expand(terms.shape))
-        top = terms.detach().amax(1, keepdim=True)
-        return (terms - top).clamp_min(-40.0).exp().sum(1).log() + top[:, 0]
+            gaps = values[..., index, None] - torch.tensor(levels, dtype=torch.float64)
+            shares = (_ODDS_GAIN * scores).log_softmax(2).expand(n, -1, -1)
+            shares = shares.gather(2, gaps.abs().argmin(2)[:, None].expand(n, _NUM_COMPONENTS, -1))
+            log_shares = shares if log_shares is None else log_shares + shares
+        white = warped[..., self.continuous] @ self.whitening
+        return mixture.log_prob(white, log_shares) + torch.logdet(self.whitening)

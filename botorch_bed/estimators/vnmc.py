@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.seeding import seeded, split_seed
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.fitting import fit_network
@@ -16,6 +17,14 @@ from botorch_bed.models.simulators import Runner
 
 _WIDTH = 64
 _MOST_TRAINING_VALUES = 4_000_000
+_TRAINING_SHARE = 0.7  # of a limited budget; the rest is for the estimate
+# The linear fit takes this many components of y, if it has enough runs for each not to overfit.
+_MOST_COMPONENTS, _RUNS_A_COMPONENT = 128, 8
+_NETWORK_COMPONENTS = 16
+# A curved warp of y spoils a linear fit, so it must win by this many nats a value.
+_CURVED_BY = 0.3
+# The network may narrow the linear fit far more than it may widen it.
+_LOG_RATES = (-3.0, 8.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +55,9 @@ class VNMC(TermEstimator):
         self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
     ) -> "_Proposal":
         wanted = min(self.num_training_runs, _MOST_TRAINING_VALUES // len(design))
-        runs = Runs.simulate(model, design, runner, self.affordable(runner, wanted, 0.7), seed)
+        runs = Runs.simulate(
+            model, design, runner, self.affordable(runner, wanted, _TRAINING_SHARE), seed
+        )
         warped = model.prior.warp(runs.theta)
         with seeded(seed):
             proposal = _Proposal(runs.y, warped)
@@ -69,12 +80,13 @@ class _Proposal:
     def __init__(self, y: Tensor, warped: Tensor) -> None:
         pooled = y.flatten(0, 1)
         self.dim = warped.shape[1]
-        self.warp = Warp.fit(pooled[:: len(pooled) // 4096 * 2 + 1], curved_by=0.3)
+        self.warp = Warp.fit(pooled[:: len(pooled) // 4096 * 2 + 1], curved_by=_CURVED_BY)
         features = self._features(y)
         # The leading components of y tell the network what a linear fit cannot use.
         self.centre, self.mean = features.mean(0), warped.mean(0)
         left, sizes, right = torch.svd_lowrank(
-            features - self.centre, min(*features.shape, len(y) // 8, 128)
+            features - self.centre,
+            min(*features.shape, len(y) // _RUNS_A_COMPONENT, _MOST_COMPONENTS),
         )
         self.whiten = right / (sizes / len(y) ** 0.5).clamp_min(1e-6)
         self.slopes = left.T @ warped * (sizes > 1e-6)[:, None] / len(y) ** 0.5
@@ -89,23 +101,28 @@ class _Proposal:
 
     def summarize(self, y: Tensor) -> Tensor:
         components = (self._features(y) - self.centre) @ self.whiten
-        return torch.cat([self.mean + components @ self.slopes, components[:, :16]], 1)
+        return torch.cat(
+            [self.mean + components @ self.slopes, components[:, :_NETWORK_COMPONENTS]], 1
+        )
 
     def fits(self, y: Tensor) -> Gaussians:
-        return self._normals(self.summarize(y))
+        summaries = self.summarize(y)
+        normal = self._correction(summaries)
+        centre = summaries[:, : self.dim] + normal.means[:, 0] @ self.root.T
+        return Gaussians(centre, self.root @ normal.whitening()[:, 0].inverse())
 
     def log_prob(self, warped: Tensor, summaries: Tensor) -> Tensor:
-        centre, root = self._normals(summaries)
-        standard = torch.linalg.solve_triangular(root, (warped - centre)[..., None], upper=False)
-        return -standard.square().sum((1, 2)) / 2 - root.diagonal(dim1=1, dim2=2).log().sum(1)
+        """Up to a constant."""
+        residuals = (warped - summaries[:, : self.dim]) @ self.root.inverse().T
+        return self._correction(summaries).log_prob(residuals[:, None])
 
     def _features(self, y: Tensor) -> Tensor:
         return self.warp(y).flatten(1)
 
-    def _normals(self, summaries: Tensor) -> Gaussians:
+    def _correction(self, summaries: Tensor) -> NormalMixture:
+        """One normal over the linear fit's residuals, in units that make those standard."""
         inputs = summaries.to(next(self.network.parameters()))
-        outputs = self.network(inputs).double().unflatten(1, (self.dim + 1, self.dim))
-        shift, square = outputs[:, 0], outputs[:, 1:]
-        scales = square.diagonal(dim1=1, dim2=2).clamp(-8.0, 3.0).exp()
-        shape = (square.tril(-1) + torch.eye(self.dim)) * scales[:, None]
-        return Gaussians(summaries[:, : self.dim] + shift @ self.root.T, self.root @ shape)
+        outputs = self.network(inputs).double().unflatten(1, (1, self.dim + 1, self.dim))
+        shift, square = outputs[:, :, 0], outputs[:, :, 1:]
+        log_rates = square.diagonal(dim1=2, dim2=3).clamp(*_LOG_RATES)
+        return NormalMixture(shift.new_zeros(len(shift), 1), shift, log_rates, square.tril(-1))

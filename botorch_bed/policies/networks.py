@@ -2,11 +2,11 @@
 
 import math
 from itertools import pairwise
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.warp import Warp
 
 WIDTH = 128
@@ -17,6 +17,12 @@ NUM_COMPONENTS = 8
 _LARGEST_INPUT = 20.0
 # Optimizers move each weight at one pace, and the plan has further to go than the others.
 _PLAN_GAIN = 6.0
+# Features span 0 to 1, and must span a few units for the first layer to bend within them.
+_FEATURE_GAIN = 8
+# Attention sharpens quickly, up to weights whose sums float32 can still hold.
+_ATTENTION_GAIN, _LARGEST_ATTENTION = 3, 20
+# Soft limits, so that no component dies out or shrinks to a point.
+_LARGEST_LOGIT, _LARGEST_LOG_RATE = 8, 10
 
 
 def _perceptron(*sizes: int, output_scale: float = 1.0) -> nn.Sequential:
@@ -44,9 +50,9 @@ class HistoryEncoder(nn.Module):
         """Each measurement's share of the totals, from its `space.features` and outcomes."""
         failed = y.isnan()
         warped = self.warp(y.nan_to_num()).clamp(-_LARGEST_INPUT, _LARGEST_INPUT) * ~failed
-        inputs = torch.cat([(features - 0.5) * 8, warped, failed], -1).float()
+        inputs = torch.cat([(features - 0.5) * _FEATURE_GAIN, warped, failed], -1).float()
         added, value, attention = self.embed(inputs).chunk(3, -1)
-        weight = (attention * 3).clamp(-20, 20).exp()
+        weight = (attention * _ATTENTION_GAIN).clamp(-_LARGEST_ATTENTION, _LARGEST_ATTENTION).exp()
         return torch.cat([added, value * weight, weight], -1)
 
     def summarise(self, totals: Tensor, count: int) -> Tensor:
@@ -75,33 +81,6 @@ class DesignNetwork(nn.Module):
         return logits + 0.5 * self.correction(self.encoder.summarise(totals, step))
 
 
-class Mixture(NamedTuple):
-    """n mixtures of K normals. Each component's precision is `factor @ factor.T`."""
-
-    log_weights: Tensor
-    means: Tensor
-    factor: Tensor
-
-    def log_prob(self, values: Tensor) -> Tensor:
-        """`n x k` log densities of `n x k x p` or `1 x k x p` values."""
-        white = (values.float()[:, None] - self.means[:, :, None]) @ self.factor
-        log_scale = self.factor.diagonal(0, -2, -1).log().sum(-1) + self.log_weights
-        terms = log_scale[..., None] - 0.5 * white.square().sum(-1)
-        # Negligible components would give denormal floats, which are very slow.
-        terms = terms.maximum(terms.detach().amax(1, keepdim=True) - 30)
-        return terms.logsumexp(1) - 0.5 * values.shape[-1] * math.log(math.tau)
-
-    def sample(self, count: int, rng: torch.Generator) -> Tensor:
-        """`n x count x p` draws."""
-        n, _, dim = self.means.shape
-        chosen = torch.multinomial(self.log_weights.exp(), count, True, generator=rng)
-        noise = torch.randn(n, 1, count, dim, generator=rng, dtype=torch.float32)
-        spread = torch.linalg.solve_triangular(self.factor, noise, upper=False, left=False)
-        return (self.means[:, :, None] + spread)[
-            torch.arange(n)[:, None], chosen, torch.arange(count)
-        ]
-
-
 class PosteriorNetwork(nn.Module):
     """From a summary to a mixture over warped theta: a normalised critic."""
 
@@ -115,13 +94,14 @@ class PosteriorNetwork(nn.Module):
         )
         self.centres = nn.Parameter(0.7 * torch.randn(NUM_COMPONENTS * dim, dtype=torch.float32))
 
-    def forward(self, summary: Tensor) -> Mixture:
+    def forward(self, summary: Tensor) -> NormalMixture:
         output = self.layers(summary).view(len(summary), NUM_COMPONENTS, -1)
-        logits, means, log_precision, slopes = output.split(self.sizes, -1)
-        unit = torch.eye(self.dim, dtype=torch.float32).repeat(*means.shape[:2], 1, 1)
-        unit[:, :, *self.below] = slopes
-        return Mixture(
-            (8 * (logits[..., 0] / 8).tanh()).log_softmax(1),
+        logits, means, log_rates, slopes = output.split(self.sizes, -1)
+        shears = output.new_zeros(*means.shape, self.dim)
+        shears[:, :, *self.below] = slopes
+        return NormalMixture(
+            _LARGEST_LOGIT * (logits[..., 0] / _LARGEST_LOGIT).tanh(),
             means + self.centres.view(NUM_COMPONENTS, -1),
-            unit * (10 * (log_precision / 10).tanh()).exp()[..., None, :],
+            _LARGEST_LOG_RATE * (log_rates / _LARGEST_LOG_RATE).tanh(),
+            shears.mT,
         )

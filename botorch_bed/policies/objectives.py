@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.mi_bounds import InfoNCE
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.histories import Histories, history_log_likelihood
-from botorch_bed.policies.networks import Mixture
 
 _NUM_PROPOSED = 15
 _NUM_FROM_PRIOR = 127
@@ -49,7 +49,7 @@ class LikelihoodTerms(NamedTuple):
 
 
 def likelihood_terms(
-    model: SimulatorModel, histories: Histories, proposal: Mixture, seed: int
+    model: SimulatorModel, histories: Histories, proposal: NormalMixture, seed: int
 ) -> LikelihoodTerms:
     """Score each history at its own theta and at contrasts.
 

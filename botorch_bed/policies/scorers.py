@@ -5,12 +5,13 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.seeding import seeded, split_seed
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.fitting import fit_network
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.histories import Histories, history_log_likelihood
-from botorch_bed.policies.networks import POOLED, HistoryEncoder, Mixture, PosteriorNetwork
+from botorch_bed.policies.networks import POOLED, HistoryEncoder, PosteriorNetwork
 from botorch_bed.policies.objectives import Quantities
 from botorch_bed.space import DesignSpace
 
@@ -90,10 +91,10 @@ class CriticScorer(nn.Module):
         ]
         return torch.stack(sums).logsumexp(0)
 
-    def _posterior(self, design: Tensor, y: Tensor) -> Mixture:
+    def _posterior(self, design: Tensor, y: Tensor) -> NormalMixture:
         totals = self.encoder(self.space.features(design), y).sum(1)
         return self.posterior(self.encoder.summarise(totals, y.shape[1]))
 
-    def _reference(self) -> Mixture:
+    def _reference(self) -> NormalMixture:
         nothing = torch.zeros(1, 3 * POOLED, dtype=torch.float32)
         return self.posterior(self.encoder.summarise(nothing, 0))

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from botorch_bed.core.errors import SimulatorError
+from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.seeding import generator, seeded, split_seed
 from botorch_bed.critics.soap import Soap
 from botorch_bed.mi_bounds import BarberAgakov
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.gradients import Gradient, measure_with_probes
 from botorch_bed.policies.histories import Histories, StepRunner
-from botorch_bed.policies.networks import POOLED, DesignNetwork, Mixture, PosteriorNetwork
+from botorch_bed.policies.networks import POOLED, DesignNetwork, PosteriorNetwork
 from botorch_bed.policies.objectives import Quantities, likelihood_terms
 from botorch_bed.policies.placement import decode, place
 from botorch_bed.space import DesignSpace
@@ -92,7 +93,7 @@ class Trainer:
         self.optimizer.step((rollout.strain - objective).mean())
         return reward.mean().item()
 
-    def _infer(self, rollout: Rollout) -> Mixture:
+    def _infer(self, rollout: Rollout) -> NormalMixture:
         encoder, totals = self.network.encoder, rollout.totals
         if self.gradient == "score":
             # With outcomes held still, the critic's gradient for the design would be only a part.
