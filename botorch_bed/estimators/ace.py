@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
-from botorch_bed.estimators.evidence import draw_around, laplace_fits
-from botorch_bed.estimators.held_out import contrastive_terms, targeted_terms
+from botorch_bed.estimators.evidence import laplace_fits
+from botorch_bed.estimators.held_out import contrastive_terms
+from botorch_bed.inference.contrast import Contrast
 from botorch_bed.model import SimulatorModel
 
 
@@ -24,9 +25,6 @@ class ACE(NestedEstimator):
 
     def judge(self, model: SimulatorModel, runs: Runs, seed: int) -> Terms:
         score, fits = runs.scorer(model), laplace_fits(model, runs, seed)
-        contrast = draw_around(model.prior, fits, self.num_contrastive, self.num_proposed, seed)
-        if model.targets is None:
-            values, ceilings = contrastive_terms(score, contrast, runs.theta)
-        else:
-            values, ceilings = targeted_terms(score, contrast, model.targets, runs.theta, seed)
+        contrast = Contrast.around(model.prior, fits, self.num_contrastive, self.num_proposed, seed)
+        values, ceilings = contrastive_terms(score, contrast, model.targets, runs.theta, seed)
         return Terms(values, ceilings.mean().item())

@@ -14,15 +14,21 @@ from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import CriticFunction
 from botorch_bed.inference.contrast import Contrast, Scorer, can_fit_locally
+from botorch_bed.mi_bounds import ContrastiveSum
 from botorch_bed.models.priors import Prior, Targets
 
 _OUTCOMES_AT_ONCE, _FEWEST_AT_ONCE = 250, 16
 # With more time than these suggest, a full block is sure to finish.
 _SHORT_SECONDS, _SECONDS_A_VALUE = 10.0, 1e-4
 _MOST_SCORES = 1e8  # of single measurements against shared draws
+# With no local fit the shared draws alone set the ceiling, so there are more of them.
+_SHARED_WITH_FITS, _SHARED_ALONE = (256, 2048), (2048, 16_384)
+_USUAL_RUNS = 1000  # fewer runs buy no more draws each, so a small estimate stays cheap
 _NUM_TARGET_DRAWS = 16_384
 _DOUBT = 0.002
 _NO_INFORMATION = 0.01
+# A fit to few weighted draws needs heavy tails, and a part of one draw spread over unseen levels.
+_FREEDOM, _UNSEEN_DRAWS = 20, 0.3
 
 
 @torch.no_grad()
@@ -42,17 +48,15 @@ def bound_terms(
     """
     # A fit in all of theta would let the nuisances inform a bound on the targets alone.
     local = can_fit_locally(prior) and getattr(critic, "targets", None) is None
-    most = 2048 if local else 16_384
-    num_shared = int(min(most, max(most / 8, _MOST_SCORES / max(1000, len(y)) / y[0].numel())))
+    fewest, most = _SHARED_WITH_FITS if local else _SHARED_ALONE
+    affordable = _MOST_SCORES / max(_USUAL_RUNS, len(y)) / y[0].numel()
+    num_shared = int(min(most, max(fewest, affordable)))
     results = []
     try:
         for index, block in enumerate(_blocks(y)):
             score, own_seed = partial(_score, critic, y[block], design), split_seed(seed, index)
             contrast = Contrast.draw(score, prior, num_shared, own_seed, local=local)
-            if targets is None:
-                results.append(contrastive_terms(score, contrast, theta[block]))
-            else:
-                results.append(targeted_terms(score, contrast, targets, theta[block], own_seed))
+            results.append(contrastive_terms(score, contrast, targets, theta[block], own_seed))
     except OutOfTime:
         if not results:
             raise
@@ -95,42 +99,39 @@ def _score(critic: CriticFunction, y: Tensor, design: Tensor, theta: Tensor) -> 
     return critic(theta, y, design)
 
 
-def contrastive_terms(score: Scorer, contrast: Contrast, truth: Tensor) -> tuple[Tensor, Tensor]:
-    joint, own = score(truth[:, None]).double()[:, 0], contrast.log_weights(score, truth[:, None])
-    others = [contrast.log_weights(score, part) for part in contrast.parts()]
-    if contrast.fits is None:
-        # The truth then counts as one more draw from the prior, which is InfoNCE.
-        joint = joint + math.log1p(1 / contrast.shared.shape[1])
-    return joint - torch.cat([own, *others], 1).logsumexp(1), joint - own[:, 0]
-
-
-def targeted_terms(
-    score: Scorer, contrast: Contrast, targets: Targets, truth: Tensor, seed: int
+def contrastive_terms(
+    score: Scorer, contrast: Contrast, targets: Targets | None, truth: Tensor, seed: int
 ) -> tuple[Tensor, Tensor]:
+    """Terms of a lower bound for theta, or for any targets, and the ceiling of each."""
+    if targets is None:
+        total = contrast.against(score, truth)
+    else:
+        total = _against_targets(score, contrast, targets, truth, seed)
+    return total.lower(), total.ceilings()
+
+
+def _against_targets(
+    score: Scorer, contrast: Contrast, targets: Targets, truth: Tensor, seed: int
+) -> ContrastiveSum:
     """InfoNCE on the targets, with a fit to each outcome's weighted draws as the critic."""
-    parts = contrast.parts()
-    log_weights = [contrast.log_weights(score, part) for part in parts]
-    values = [targets.warp(targets(part)).nan_to_num(0.0, 0.0, 0.0) for part in parts]
+    values = [targets.warp(targets(part)).nan_to_num(0.0, 0.0, 0.0) for part in contrast.parts()]
     values = [value.expand(len(truth), -1, -1) for value in values]
     rivals = targets.warp(
         targets(contrast.prior.sample(_NUM_TARGET_DRAWS, split_seed(seed, "rivals")))
     )
     points = torch.cat([targets.warp(targets(truth)), rivals])
     flat = torch.full((1, len(rivals)), 1 / len(rivals), dtype=torch.float64)
-    scores = _fitted_log_density(
-        torch.cat(values, 1), torch.cat(log_weights, 1).softmax(1), points, targets
-    )
+    weights = contrast.weigh(score).softmax(1)
+    scores = _fitted_log_density(torch.cat(values, 1), weights, points, targets)
     scores = scores - _fitted_log_density(rivals[None], flat, points, targets)
-    joint, ceiling = scores.diagonal(), math.log(len(rivals) + 1)
-    terms = joint - torch.logaddexp(joint, scores[:, len(truth) :].logsumexp(1)) + ceiling
-    return terms, torch.full_like(terms, ceiling)
+    return ContrastiveSum.from_prior(scores.diagonal(), scores[:, len(truth) :], len(rivals))
 
 
 def _fitted_log_density(
     values: Tensor, weights: Tensor, points: Tensor, targets: Targets
 ) -> Tensor:
     """`n x points`: a Student-t for the continuous targets, and frequencies for the others."""
-    discrete, floor = targets.listed, 0.3 * weights.square().sum(1, keepdim=True)
+    discrete, floor = targets.listed, _UNSEEN_DRAWS * weights.square().sum(1, keepdim=True)
     log_density = torch.zeros(len(values), len(points), dtype=torch.float64)
     for column in discrete.nonzero()[:, 0]:
         levels, which = points[:, column].unique(return_inverse=True)
@@ -146,5 +147,5 @@ def _fitted_log_density(
             covariance + (1e-9 + 1e-3 * floor[..., None] ** 4) * torch.eye(size)
         )
         radius = ((points - centre) @ torch.linalg.inv(root).mT).square().sum(2)
-        log_density -= (20 + size) / 2 * (radius / 20).log1p()
+        log_density -= (_FREEDOM + size) / 2 * (radius / _FREEDOM).log1p()
     return log_density

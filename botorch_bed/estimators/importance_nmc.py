@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
-from botorch_bed.estimators.evidence import draw_around, importance_terms, laplace_fits
+from botorch_bed.estimators.evidence import laplace_fits, upper_terms
+from botorch_bed.inference.contrast import Contrast
 from botorch_bed.model import SimulatorModel
 
 
@@ -22,5 +23,5 @@ class ImportanceNMC(NestedEstimator):
 
     def judge(self, model: SimulatorModel, runs: Runs, seed: int) -> Terms:
         fits = laplace_fits(model, runs, seed)
-        contrast = draw_around(model.prior, fits, self.num_contrastive, self.num_proposed, seed)
-        return importance_terms(model, runs, contrast)
+        contrast = Contrast.around(model.prior, fits, self.num_contrastive, self.num_proposed, seed)
+        return upper_terms(contrast.against(runs.scorer(model), runs.theta))

@@ -9,14 +9,10 @@ from torch import Tensor
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
-from botorch_bed.estimators.evidence import (
-    draw_around,
-    laplace_fits,
-    log_sum_exp,
-    require_explained,
-)
+from botorch_bed.estimators.evidence import laplace_fits, require_explained
 from botorch_bed.inference.contrast import Contrast, can_fit_locally
 from botorch_bed.inference.gaussian_fit import Gaussians
+from botorch_bed.mi_bounds import log_mean_exp, log_sum_exp
 from botorch_bed.model import SimulatorModel
 
 _HEAVY_TAILS = 0.5
@@ -69,10 +65,7 @@ class MLMC(NestedEstimator):
         """`n x 2^level` logs of independent estimates of p(y), and their gap to a lower bound."""
         score, count = runs.scorer(model), 2**level
         num_prior, num_own = count * self.num_contrastive, count * self.num_proposed
-        if fits is None:
-            contrast = Contrast.draw(score, model.prior, num_prior, seed, local=False)
-        else:
-            contrast = draw_around(model.prior, fits, num_prior, num_own, seed)
+        contrast = Contrast.around(model.prior, fits, num_prior, num_own, seed)
         weights = [contrast.log_weights(score, part) for part in contrast.parts()]
         units = log_sum_exp(torch.cat([part.unflatten(1, (count, -1)) for part in weights], 2))
         require_explained(units)
@@ -85,7 +78,7 @@ class MLMC(NestedEstimator):
         """Level 0, plus each further level's change over the chance of reaching it."""
         total = units.mean(1)
         for step in range(1, level + 1):
-            merged = log_sum_exp(units.unflatten(1, (-1, 2))) - math.log(2)
+            merged = log_mean_exp(units.unflatten(1, (-1, 2)))
             total = total + (merged.mean(1) - units.mean(1)) * 2 ** (self.decay * step)
             units = merged
         return total

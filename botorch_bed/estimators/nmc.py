@@ -1,10 +1,9 @@
 """Nested Monte Carlo (Rainforth et al. 2024, Eq. 7)."""
 
-import math
 from dataclasses import dataclass
 
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
-from botorch_bed.estimators.evidence import log_evidence_from_prior, upper_terms
+from botorch_bed.estimators.evidence import against_prior, upper_terms
 from botorch_bed.model import SimulatorModel
 
 
@@ -20,6 +19,4 @@ class NMC(NestedEstimator):
     kind = "upper"
 
     def judge(self, model: SimulatorModel, runs: Runs, seed: int) -> Terms:
-        joint = runs.joint(model)
-        log_evidence = log_evidence_from_prior(model, runs, self.num_contrastive, seed)
-        return upper_terms(joint, log_evidence, joint - math.log(self.num_contrastive))
+        return upper_terms(against_prior(model, runs, self.num_contrastive, seed))

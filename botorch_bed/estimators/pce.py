@@ -3,12 +3,10 @@
 import math
 from dataclasses import dataclass
 
-import torch
-
 from botorch_bed.core.errors import InputError
 from botorch_bed.estimators.base import NestedEstimator, Runs, Terms
-from botorch_bed.estimators.evidence import log_evidence_from_prior
-from botorch_bed.estimators.held_out import targeted_terms
+from botorch_bed.estimators.evidence import against_prior
+from botorch_bed.estimators.held_out import contrastive_terms
 from botorch_bed.inference.contrast import Contrast
 from botorch_bed.model import SimulatorModel
 
@@ -29,14 +27,13 @@ class PCE(NestedEstimator):
 
     def judge(self, model: SimulatorModel, runs: Runs, seed: int) -> Terms:
         count = self.num_contrastive
-        if model.targets is not None:
+        if model.targets is None:
+            values = against_prior(model, runs, count, seed).lower()
+        else:
             score = runs.scorer(model)
             contrast = Contrast.draw(score, model.prior, count, seed, local=False)
-            values, _ = targeted_terms(score, contrast, model.targets, runs.theta, seed)
-            return Terms(values, math.log(count + 1))
-        joint, others = runs.joint(model), log_evidence_from_prior(model, runs, count, seed)
-        ceiling = math.log(count + 1)
-        return Terms(joint - torch.logaddexp(joint, others + math.log(count)) + ceiling, ceiling)
+            values, _ = contrastive_terms(score, contrast, model.targets, runs.theta, seed)
+        return Terms(values, math.log(count + 1))
 
     def check(self, model: SimulatorModel) -> None:
         super().check(model)

@@ -10,7 +10,8 @@ from botorch_bed.core.seeding import seeded, split_seed
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.fitting import fit_network
 from botorch_bed.estimators.base import Runs, TermEstimator, Terms, join
-from botorch_bed.estimators.evidence import draw_around, importance_terms
+from botorch_bed.estimators.evidence import upper_terms
+from botorch_bed.inference.contrast import Contrast
 from botorch_bed.inference.gaussian_fit import Gaussians
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
@@ -47,8 +48,8 @@ class VNMC(TermEstimator):
         proposal, parts = self._train(model, design, runner, split_seed(seed, "proposal")), []
         for runs, own_seed in self.batches(model, design, runner, seed):
             sizes = self.num_contrastive, self.num_proposed
-            contrast = draw_around(model.prior, proposal.fits(runs.y), *sizes, own_seed)
-            parts.append(importance_terms(model, runs, contrast))
+            contrast = Contrast.around(model.prior, proposal.fits(runs.y), *sizes, own_seed)
+            parts.append(upper_terms(contrast.against(runs.scorer(model), runs.theta)))
         return join(parts)
 
     def _train(

@@ -13,7 +13,8 @@ from botorch_bed.inference.contrast import Contrast, can_fit_locally
 from botorch_bed.models.priors import Prior
 
 _EXPERIMENTS_AT_ONCE = 100
-_NUM_DRAWS = 8192
+# From the prior and near each posterior: enough that ranks are far finer than the test can see.
+_NUM_DRAWS, _NUM_OWN = 8192, 512
 _FALSE_ALARMS = 0.01
 
 
@@ -62,17 +63,9 @@ def calibrate(
         def score(points: Tensor, outcomes: Tensor = outcomes) -> Tensor:
             return critic(points, outcomes, design)
 
-        contrast = Contrast.draw(
-            score,
-            prior,
-            _NUM_DRAWS,
-            split_seed(seed, index),
-            local=can_fit_locally(prior),
-            num_own=512,
-        )
-        weights = torch.cat(
-            [contrast.log_weights(score, part) for part in contrast.parts()], 1
-        ).softmax(1)
+        local, own_seed = can_fit_locally(prior), split_seed(seed, index)
+        contrast = Contrast.draw(score, prior, _NUM_DRAWS, own_seed, local=local, num_own=_NUM_OWN)
+        weights = contrast.weigh(score).softmax(1)
         gaps = torch.cat([truth[:, None] - part for part in contrast.parts()], 1)
         # Ties, which discrete parameters have, are broken at random.
         luck = torch.rand(len(truth), 1, prior.dim, generator=generator(seed, "ties", index))

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.inference.gaussian_fit import Gaussians, fit_gaussians
+from botorch_bed.mi_bounds import ContrastiveSum
 from botorch_bed.models.priors import Prior
 
 Scorer = Callable[[Tensor], Tensor]
@@ -21,6 +22,10 @@ Scorer = Callable[[Tensor], Tensor]
 _NUM_STARTS = 384
 _FREEDOM = 6
 _MOST_FITTED_PARAMETERS = 30
+# In the prior's deviations: fits start narrow, to stay in the mode of their best start.
+_FIRST_WIDTH = 0.2
+# Further out a likelihood may refuse a fit's probes, and the warp's inverse may overflow.
+_FURTHEST_PROBE, _FURTHEST_DRAW = 8.0, 30.0
 
 
 class Contrast(NamedTuple):
@@ -42,21 +47,36 @@ class Contrast(NamedTuple):
         local: bool,
         num_own: int = 96,
     ) -> "Contrast":
-        shared = prior.sample(num_shared, split_seed(seed, "shared"))[None]
-        if not local:
-            return cls(prior, shared, None, None)
-        return cls.around(prior, shared, fit_posteriors(score, prior, seed), num_own, seed)
+        fits = fit_posteriors(score, prior, seed) if local else None
+        return cls.around(prior, fits, num_shared, num_own, seed)
 
     @classmethod
     def around(
-        cls, prior: Prior, shared: Tensor, fits: Gaussians, num_own: int, seed: int
+        cls, prior: Prior, fits: Gaussians | None, num_shared: int, num_own: int, seed: int
     ) -> "Contrast":
-        """`1 x k x p` draws from the prior, and `num_own` more around each of the fits."""
+        """Draws near each of any fits, with draws from the prior to find the modes they miss."""
+        shared = prior.sample(num_shared, split_seed(seed, "shared"))[None]
+        if fits is None:
+            return cls(prior, shared, None, None)
         rng, shape = generator(seed, "own"), (len(fits.centre), num_own)
         normal = torch.randn(*shape, prior.dim + _FREEDOM, dtype=torch.float64, generator=rng)
         scale = normal[..., prior.dim :].square().mean(2, keepdim=True).sqrt()
-        own = prior.warp.inverse(fits.points(normal[..., : prior.dim] / scale).clamp(-30, 30))
+        warped = fits.points(normal[..., : prior.dim] / scale)
+        own = prior.warp.inverse(warped.clamp(-_FURTHEST_DRAW, _FURTHEST_DRAW))
         return cls(prior, shared, fits, own)
+
+    def against(self, score: Scorer, truth: Tensor) -> ContrastiveSum:
+        """The sum that contrasts `n x p` true thetas with these draws."""
+        joint = score(truth[:, None]).double()[:, 0]
+        if self.fits is None:
+            others = score(self.shared).double()
+            return ContrastiveSum.from_prior(joint, others, others.shape[1])
+        own = self.log_weights(score, truth[:, None])[:, 0]
+        return ContrastiveSum(joint, own, self.weigh(score))
+
+    def weigh(self, score: Scorer) -> Tensor:
+        """The `log_weights` of all the `parts`, side by side."""
+        return torch.cat([self.log_weights(score, part) for part in self.parts()], 1)
 
     def log_weights(self, score: Scorer, theta: Tensor) -> Tensor:
         """`n x k` logs of terms whose sum over all draws estimates the prior mean of exp(score)."""
@@ -85,7 +105,7 @@ def fit_posteriors(score: Scorer, prior: Prior, seed: int) -> Gaussians:
     """A normal approximation to each outcome's posterior, in the prior's warped coordinates."""
     starts = prior.sample(_NUM_STARTS, split_seed(seed, "starts"))
     centre = prior.warp(starts)[score(starts[None]).argmax(1)]
-    root = 0.2 * torch.eye(prior.dim, dtype=torch.float64).expand(len(centre), -1, -1)
+    root = _FIRST_WIDTH * torch.eye(prior.dim, dtype=torch.float64).expand(len(centre), -1, -1)
     return fit_gaussians(lambda z: score(_inside(prior, z)), Gaussians(centre, root), seed)
 
 
@@ -95,6 +115,6 @@ def can_fit_locally(prior: Prior) -> bool:
 
 def _inside(prior: Prior, warped: Tensor) -> Tensor:
     """Thetas for these coordinates, pulled in where a likelihood might refuse them."""
-    theta = prior.warp.inverse(warped.clamp(-8.0, 8.0))
+    theta = prior.warp.inverse(warped.clamp(-_FURTHEST_PROBE, _FURTHEST_PROBE))
     low, high = prior.reference_draws.aminmax(dim=0)
     return torch.where(prior.log_prob(theta).isfinite()[..., None], theta, theta.clamp(low, high))

@@ -1,8 +1,8 @@
 """Bounds on mutual information, as functions of a critic's scores."""
 
 from botorch_bed.mi_bounds.barber_agakov import BarberAgakov
-from botorch_bed.mi_bounds.base import Bound, log_mean_exp, split_scores
-from botorch_bed.mi_bounds.contrastive import InfoNCE
+from botorch_bed.mi_bounds.base import Bound, log_mean_exp, log_sum_exp, split_scores
+from botorch_bed.mi_bounds.contrastive import ContrastiveSum, InfoNCE, log_sum_blocks
 from botorch_bed.mi_bounds.donsker_varadhan import MINE, NWJ, SMILE
 
 __all__ = [
@@ -11,7 +11,10 @@ __all__ = [
     "SMILE",
     "BarberAgakov",
     "Bound",
+    "ContrastiveSum",
     "InfoNCE",
     "log_mean_exp",
+    "log_sum_blocks",
+    "log_sum_exp",
     "split_scores",
 ]

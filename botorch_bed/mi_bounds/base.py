@@ -49,8 +49,14 @@ def log_mean_exp(scores: Tensor) -> Tensor:
     return (scores - top).clamp_min(_NEGLIGIBLE).exp().mean(-1).log() + top[..., 0]
 
 
+def log_sum_exp(scores: Tensor) -> Tensor:
+    """Over the last dimension. Faster than torch's when most scores are far below the best."""
+    total = log_mean_exp(scores) + math.log(scores.shape[-1])
+    return total.masked_fill(scores.detach().amax(-1).isneginf(), -torch.inf)
+
+
 def split_scores(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The diagonal of `n x n` all-pairs scores, and the `n x (n - 1)` others."""
-    n = len(scores)
-    others = scores.flatten()[1:].view(n - 1, n + 1)[:, :-1].reshape(n, n - 1)
-    return torch.diagonal(scores), others
+    """The diagonal of `... x n x n` all-pairs scores, and the `... x n x (n - 1)` others."""
+    n = scores.shape[-1]
+    others = scores.flatten(-2)[..., 1:].unflatten(-1, (n - 1, n + 1))[..., :-1]
+    return scores.diagonal(0, -2, -1), others.reshape(*scores.shape[:-1], n - 1)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from botorch_bed.core.errors import BudgetError, InputError, SimulatorError
 from botorch_bed.core.estimate import Estimate
@@ -12,6 +12,7 @@ from botorch_bed.core.limits import check_count
 from botorch_bed.core.progress import Progress
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
+from botorch_bed.mi_bounds import ContrastiveSum, log_sum_blocks
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import Policy
 from botorch_bed.policies.histories import Histories, StepRunner, check_one_row, run_policy
@@ -73,10 +74,10 @@ def evaluate_policy(
     for first in Progress("Evaluating", "batches", progress, len(firsts)).over(firsts):
         count, own_seed = min(_EXPERIMENTS_AT_ONCE, num_judged - first), split_seed(seed, first)
         histories = _run(model, policy, runner, count, own_seed)
-        parts.append(_log_ratios(model, scorer, histories, num_contrastive, own_seed))
-    ratios, ceiling = torch.cat(parts), math.log(num_contrastive + 1)
-    lower = Estimate.from_terms(ceiling - nn.functional.softplus(-ratios), "lower")
-    upper = _upper_bound(ratios + math.log(num_contrastive)) if exact else None
+        parts.append(_contrast(model, scorer, histories, num_contrastive, own_seed))
+    lower = Estimate.from_terms(torch.cat([part.lower() for part in parts]), "lower")
+    upper = _upper_bound(torch.cat([part.upper() for part in parts])) if exact else None
+    ceiling = math.log(num_contrastive + 1)
     return PolicyValue(
         lower.against_ceiling(ceiling), upper, num_contrastive, runner.num_simulations
     )
@@ -117,19 +118,21 @@ def _run(
 
 
 @torch.no_grad()
-def _log_ratios(
+def _contrast(
     model: SimulatorModel, scorer: Scorer, histories: Histories, count: int, seed: int
-) -> Tensor:
-    """Each history's score at its own theta, less the log of its summed scores at contrasts."""
+) -> ContrastiveSum:
+    """Each history's score at its own theta, against its scores at `count` draws from the prior."""
     own = scorer.own(histories, seed)
     if not own.isfinite().all():
         raise SimulatorError(
             "log_likelihood is not finite at an outcome that the simulator gave for the same "
             "theta. Make the two agree."
         )
-    others = torch.full_like(own, -torch.inf)
-    for first in range(0, count, _CONTRASTS_AT_ONCE):
+
+    def block(first: int) -> Tensor:
         size = min(_CONTRASTS_AT_ONCE, count - first)
         theta = model.prior.sample(size, split_seed(seed, "contrasts", first))
-        others = others.logaddexp(scorer.others(histories, theta, split_seed(seed, first)))
-    return (own - others).double()
+        return scorer.others(histories, theta, split_seed(seed, first)).double()
+
+    others = log_sum_blocks(map(block, range(0, count, _CONTRASTS_AT_ONCE)))
+    return ContrastiveSum.from_prior(own.double(), others, count)

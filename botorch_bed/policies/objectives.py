@@ -7,12 +7,14 @@ from torch import Tensor
 
 from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.seeding import generator, split_seed
-from botorch_bed.mi_bounds import InfoNCE
+from botorch_bed.mi_bounds import ContrastiveSum
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.histories import Histories, history_log_likelihood
 
 _NUM_PROPOSED = 15
 _NUM_FROM_PRIOR = 127
+# Neighbouring levels lie this many deviations of their blur apart, so they are rarely confused.
+_BLURS_APART = 6
 
 
 class Quantities:
@@ -25,7 +27,7 @@ class Quantities:
         self.jitter = torch.zeros(self.dim, dtype=torch.float64)
         for index in source.discrete.nonzero()[:, 0].tolist():
             gaps = self.warp(source.reference_draws)[:, index].unique().diff()
-            self.jitter[index] = gaps.median() / 6 if len(gaps) else 1.0
+            self.jitter[index] = gaps.median() / _BLURS_APART if len(gaps) else 1.0
 
     def __call__(self, theta: Tensor, seed: int) -> Tensor:
         """Discrete values are blurred, or their density would grow without end. That can only
@@ -71,7 +73,9 @@ def likelihood_terms(
     theta = torch.cat([own, others], 1)
     log_likelihood = history_log_likelihood(model, theta, histories.y, histories.design)
     scores = log_likelihood + log_weights
-    bound = InfoNCE().terms(scores[:, 0], scores[:, 1:]) - log_weights[:, 0]
+    bound = ContrastiveSum(
+        log_likelihood[:, 0], scores[:, 0], scores[:, 1:], others.shape[1]
+    ).lower()
     shares = scores.detach().softmax(1)
     possible = log_likelihood.where(shares > 0, 0.0)
     average = (shares * possible.detach()).sum(1, keepdim=True)

@@ -9,6 +9,7 @@ from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.seeding import seeded, split_seed
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.fitting import fit_network
+from botorch_bed.mi_bounds import log_sum_blocks
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.histories import Histories, history_log_likelihood
 from botorch_bed.policies.networks import POOLED, HistoryEncoder, PosteriorNetwork
@@ -29,7 +30,7 @@ class Scorer(Protocol):
         """Each history's score at its own theta."""
 
     def others(self, histories: Histories, theta: Tensor, seed: int) -> Tensor:
-        """The log of each history's summed exp(score) over `k x p` theta."""
+        """`n x 1`: the log of each history's summed exp(score) over `k x p` theta."""
 
 
 class LikelihoodScorer:
@@ -46,8 +47,8 @@ class LikelihoodScorer:
         sums = []
         for design, y in zip(histories.design.split(count), histories.y.split(count), strict=True):
             parts = theta[None].split(size, 1)
-            scores = [history_log_likelihood(self.model, part, y, design) for part in parts]
-            sums.append(torch.cat(scores, 1).logsumexp(1))
+            scores = (history_log_likelihood(self.model, part, y, design) for part in parts)
+            sums.append(log_sum_blocks(scores))
         return torch.cat(sums)
 
 
@@ -85,11 +86,8 @@ class CriticScorer(nn.Module):
     def others(self, histories: Histories, theta: Tensor, seed: int) -> Tensor:
         posterior, reference = self._posterior(histories.design, histories.y), self._reference()
         size = max(16, _VALUES_AT_ONCE // (len(histories.y) * self.quantities.dim))
-        sums = [
-            (posterior.log_prob(part) - reference.log_prob(part)).logsumexp(1)
-            for part in self.quantities(theta, seed)[None].split(size, 1)
-        ]
-        return torch.stack(sums).logsumexp(0)
+        parts = self.quantities(theta, seed)[None].split(size, 1)
+        return log_sum_blocks(posterior.log_prob(part) - reference.log_prob(part) for part in parts)
 
     def _posterior(self, design: Tensor, y: Tensor) -> NormalMixture:
         totals = self.encoder(self.space.features(design), y).sum(1)
