@@ -4,6 +4,7 @@ A likelihood must be right to a small part of the noise. On networks as small as
 there in several times fewer steps than Adam, for little more work a step.
 """
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -11,11 +12,15 @@ from torch import Tensor
 
 _MOMENTUM, _SQUARES = 0.9, 0.99
 _BASIS_EVERY = 20
+_EARLY_BASES = (2, 5, 10)  # the first estimates of a basis change fast
+_COVARIANCES = 0.98  # a memory of a few refreshes
+_WARM_UP = 20  # steps, until the bases and the scales mean something
+_LARGEST_NORM = 5  # one wild outcome must not undo what the rest have taught
 _LARGEST_SIDE = 300  # a longer side is left unrotated
 
 
 class Soap:
-    """Minimises a loss. `rate` may be changed between steps."""
+    """Minimises a loss. Each step shrinks the matrices by a share of `rate * decay`."""
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, decay: float = 0.0) -> None:
         self.parameters, self.rate, self.num_steps = list(parameters), rate, 0
@@ -24,17 +29,18 @@ class Soap:
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
 
-    def step(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor, rate: float | None = None) -> None:
+        """One step, at `rate` if one is given. A gradient that is not finite changes nothing."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         with torch.no_grad():
             norm = torch.stack(torch._foreach_norm(gradients)).norm().item()
-            if not norm < float("inf"):
+            if not math.isfinite(norm):
                 return
-            # One wild outcome must not undo what the rest have taught.
-            self._update(torch._foreach_div(gradients, max(1.0, norm / 5)))
+            clipped = torch._foreach_div(gradients, max(1.0, norm / _LARGEST_NORM))
+            self._update(clipped, self.rate if rate is None else rate)
 
-    def _update(self, gradients: Iterable[Tensor]) -> None:
-        refresh = self.num_steps % _BASIS_EVERY == 0 or self.num_steps in (2, 5, 10)
+    def _update(self, gradients: Iterable[Tensor], rate: float) -> None:
+        refresh = self.num_steps % _BASIS_EVERY == 0 or self.num_steps in _EARLY_BASES
         self.num_steps += 1
         rotated = []
         for basis, gradient, mean in zip(self.bases, gradients, self.means, strict=True):
@@ -49,12 +55,12 @@ class Soap:
         torch._foreach_addcmul_(self.squares, rotated, rotated, 1 - _SQUARES)
         scales = torch._foreach_sqrt(torch._foreach_add(self.squares, 1e-18))
         steps = torch._foreach_div(self.means, scales)
-        warm_up = min(1.0, self.num_steps / 20)
+        warm_up = min(1.0, self.num_steps / _WARM_UP)
         debias = (1 - _SQUARES**self.num_steps) ** 0.5 / (1 - _MOMENTUM**self.num_steps)
         plain_steps = [basis.unrotate(step) for basis, step in zip(self.bases, steps, strict=True)]
-        torch._foreach_add_(self.parameters, plain_steps, alpha=-self.rate * warm_up * debias)
+        torch._foreach_add_(self.parameters, plain_steps, alpha=-rate * warm_up * debias)
         if self.decay:
-            torch._foreach_mul_(self.matrices, 1 - self.rate * self.decay)
+            torch._foreach_mul_(self.matrices, 1 - rate * self.decay)
 
 
 class _Basis:
@@ -69,7 +75,7 @@ class _Basis:
     def observe(self, gradient: Tensor) -> None:
         for side, covariance in self.covariances.items():
             matrix = gradient.T if side else gradient
-            covariance.addmm_(matrix, matrix.T, beta=0.98)
+            covariance.addmm_(matrix, matrix.T, beta=_COVARIANCES)
 
     def refresh(self) -> None:
         for side, covariance in self.covariances.items():

@@ -89,8 +89,8 @@ class Trainer:
         if group > 1:
             others = (reward.view(-1, group).sum(1).repeat_interleave(group) - reward) / (group - 1)
             objective = objective + (reward - others) * log_prob
-        self.optimizer.rate = _PEAK_RATE * min(1.0, (1 - progress) / _DECAY_SHARE)
-        self.optimizer.step((rollout.strain - objective).mean())
+        rate = _PEAK_RATE * min(1.0, (1 - progress) / _DECAY_SHARE)
+        self.optimizer.step((rollout.strain - objective).mean(), rate)
         return reward.mean().item()
 
     def _infer(self, rollout: Rollout) -> NormalMixture:
