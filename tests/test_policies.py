@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from scipy.stats import binom, norm
-from torch.distributions import Bernoulli, Normal
+from torch.distributions import Bernoulli, Normal, Uniform
 
 from botorch_bed.core.errors import BudgetError, InputError, SimulatorError
 from botorch_bed.model import SimulatorModel
@@ -16,7 +16,7 @@ from botorch_bed.policies import (
     evaluate_policy,
     train_policy,
 )
-from botorch_bed.policies.particles import Particles
+from botorch_bed.policies.particles import Beliefs
 from botorch_bed.problems import death, location
 from botorch_bed.space import DesignSpace
 
@@ -191,13 +191,33 @@ def test_a_prior_of_draws_trains_and_plays_greedily():
     assert GreedyPolicy(model, BOUNDS, 2, seed=0).next_design([2.0], [3.0]) > 1.6
 
 
-def test_particles_match_the_conjugate_posterior():
+@pytest.mark.parametrize("ends", [range(9), [8]], ids=["row by row", "at once"])
+@pytest.mark.parametrize("as_draws", [False, True])
+def test_particles_match_the_conjugate_posterior(as_draws, ends):
+    model = line_model(independent=True)
+    if as_draws:
+        draws = norm.ppf((torch.arange(20_000) + 0.5) / 20_000)
+        model = SimulatorModel(line, draws, log_likelihood=line_log_likelihood, independent=True)
     design, y = torch.full((40, 8, 1), 2.0).double(), torch.full((40, 8, 1), 3.0).double()
-    particles = Particles(line_model(independent=True), 40, 500, seed=0)
-    particles.update(design, y)
-    draws = particles.sample(500)[..., 0]
+    beliefs = Beliefs(model, 40, 500, seed=0)
+    for end in ends:
+        beliefs.update(design[:, :end], y[:, :end])
+    draws = beliefs.sample(500)[..., 0]
     for found, exact in ((draws.mean(1), 48 / 33), ((draws - 48 / 33).square().mean(1), 1 / 33)):
         assert abs(found.mean() - exact) < 4 * found.std() / 40**0.5
+
+
+def test_particles_follow_rows_that_together_rule_out_all_the_first_draws():
+    def log_likelihood(y, theta, design):
+        mean = theta * design[..., 0]
+        return Uniform(mean - 1, mean + 1, validate_args=False).log_prob(y)
+
+    design = 4.0 ** torch.arange(10).double().view(1, 10, 1)
+    beliefs = Beliefs(line_model(log_likelihood=log_likelihood), 1, 200, seed=0)
+    beliefs.update(design, 0.3 * design)
+    assert (beliefs.sample(50) - 0.3).abs().max() <= 4.0**-9
+    with pytest.raises(InputError, match="No particle can explain"):
+        beliefs.update(design[:, [*range(10), 0]], torch.cat([0.3 * design, 9 * design[:, :1]], 1))
 
 
 def test_greedy_asks_where_theta_probably_is():

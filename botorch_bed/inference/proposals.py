@@ -10,6 +10,9 @@ from botorch_bed.models.priors.supports import Drawn, Line, Steps, Surface
 
 # The shares of the proposals that are of each kind. The others are steps of the usual length.
 _WHOLE, _SHORT, _ALONE = 0.15, 0.2, 0.25
+_ALONE_IF_DRAWN = 0.5  # a part that can only be drawn has no other way to move
+# 2.38 / sqrt(2 p) differences is best for a normal. Short steps suit narrow modes.
+_USUAL_LENGTH, _SHORTER_BY = 1.7, 6
 _WITHIN_STATE = 0.7
 _JITTER = 0.02
 
@@ -22,8 +25,9 @@ def propose(theta: Tensor, prior: Prior, rng: torch.Generator) -> tuple[Tensor, 
     """
     count = len(theta)
     first, second = torch.randint(count, (2, count), generator=rng)
-    luck, usual = torch.rand(count, 1, generator=rng), 1.7 / math.sqrt(prior.dim)
-    length = torch.where(luck < _WHOLE, 1.0, torch.where(luck < _WHOLE + _SHORT, usual / 6, usual))
+    luck, usual = torch.rand(count, 1, generator=rng), _USUAL_LENGTH / math.sqrt(prior.dim)
+    length = torch.where(luck < _WHOLE + _SHORT, usual / _SHORTER_BY, usual)
+    length = torch.where(luck < _WHOLE, 1.0, length)
     if not prior.num_stated:
         return _with_lone_changes(
             theta, *_step(theta, first, second, length, prior, rng), prior, rng
@@ -65,7 +69,7 @@ def _with_lone_changes(
     if not spans:
         return proposal, log_odds
     is_drawn = prior.columns_of(Drawn)
-    share = 1.0 if is_drawn.all() else 0.5 if is_drawn.any() else _ALONE
+    share = 1.0 if is_drawn.all() else _ALONE_IF_DRAWN if is_drawn.any() else _ALONE
     chosen = (torch.rand(len(theta), generator=rng) / share * len(spans)).long()
     seed = int(torch.randint(2**62, (), generator=rng))
     fresh, alone = prior.sample(len(theta), seed) if is_drawn.any() else theta, theta.clone()

@@ -16,9 +16,16 @@ from botorch_bed.models.priors.states import state_boost
 LogDensity = Callable[[Tensor], Tensor]
 
 _KEPT_SHARE = 0.5
+# A full stage ends right at the kept share, so only a clear shortfall calls for a last renewal.
+_THIN_SHARE = 0.9 * _KEPT_SHARE
+# If many particles are impossible, a stage may cost this little beyond their loss.
+_KEPT_OF_POSSIBLE = 0.95
 _MOST_STAGES = 400
-_MOVES_EACH = 1.5
+# Sweeps end once each parameter has moved this often, or more in over `_FEW_PARAMETERS`.
+_MOVES_EACH, _FEW_PARAMETERS = 1.5, 3
 _MOST_SWEEPS = 30
+# A step is sought down to exp(-60) of what is left, and found to a few parts in a million.
+_LOG_STEP_RANGE, _NUM_BISECTIONS = 60, 24
 
 
 class Particles(NamedTuple):
@@ -41,7 +48,12 @@ def effective_size(log_weights: Tensor) -> float:
 
 
 def temper(
-    particles: Particles, prior: Prior, old: LogDensity, new: LogDensity, seed: int
+    particles: Particles,
+    prior: Prior,
+    old: LogDensity,
+    new: LogDensity,
+    seed: int,
+    most_sweeps: int = _MOST_SWEEPS,
 ) -> Particles:
     """From prior * exp(old) to prior * exp(old + new), never letting the weights collapse.
 
@@ -51,16 +63,17 @@ def temper(
     scores, power, rng = new(theta), 0.0, generator(seed, "smc")
     if not (log_weights + scores).isfinite().any():
         raise _impossible()
-    if isinstance(prior, DrawsPrior):
+    # If the particles are all that the prior allows, their weights are exact.
+    if isinstance(prior, DrawsPrior) and torch.equal(theta, prior.draws):
         return Particles(theta, log_weights + scores)
     for _ in range(_MOST_STAGES):
         states = prior.states(theta)
         step = _longest_step(states, log_weights, scores, 1 - power)
         log_weights, power = log_weights + step * scores, power + step
         finished = power > 1 - 1e-12
-        if not finished or _size(states, log_weights) < 0.9 * _KEPT_SHARE * len(theta):
+        if not finished or _size(states, log_weights) < _THIN_SHARE * len(theta):
             weighted = Particles(theta, log_weights)
-            (theta, log_weights), scores = renew(weighted, prior, old, new, power, rng)
+            (theta, log_weights), scores = renew(weighted, prior, old, new, power, rng, most_sweeps)
         if finished:
             return Particles(theta, log_weights)
     raise _impossible()
@@ -73,6 +86,7 @@ def renew(
     new: LogDensity,
     power: float,
     rng: torch.Generator,
+    most_sweeps: int = _MOST_SWEEPS,
 ) -> tuple[Particles, Tensor]:
     """Resample and move, keeping every state in sight. Also returns the values of `new`."""
     theta, log_weights = particles
@@ -82,7 +96,9 @@ def renew(
         return factor(prior.states(points))
 
     chosen = theta[Particles(theta, log_weights + boost(theta)).resample(len(theta), rng)]
-    theta, scores = move(chosen, prior, lambda rows: old(rows) + boost(rows), new, power, rng)
+    theta, scores = move(
+        chosen, prior, lambda rows: old(rows) + boost(rows), new, power, rng, most_sweeps
+    )
     return Particles(theta, -boost(theta)), scores
 
 
@@ -93,6 +109,7 @@ def move(
     new: LogDensity,
     power: float,
     rng: torch.Generator,
+    most_sweeps: int = _MOST_SWEEPS,
 ) -> tuple[Tensor, Tensor]:
     """Metropolis steps on prior * exp(old + power * new). Returns the particles, and `new`."""
 
@@ -107,7 +124,8 @@ def move(
     current, scores = evaluate(theta, torch.ones(len(theta), dtype=torch.bool))
     # A parameter with few values may rightly never move, so it cannot say when the rest have.
     watched, moved = ~prior.listed, torch.zeros(prior.dim, dtype=torch.float64)
-    for _ in range(_MOST_SWEEPS):
+    enough = _MOVES_EACH * max(1.0, prior.dim / _FEW_PARAMETERS)
+    for _ in range(most_sweeps):
         proposal, log_odds = propose(theta, prior, rng)
         changed = proposal != theta
         trial, trial_scores = evaluate(proposal, changed.any(1) & log_odds.isfinite())
@@ -119,7 +137,7 @@ def move(
             torch.where(accept, trial_scores, scores),
         )
         moved += (changed & accept[:, None]).double().mean(0)
-        if watched.any() and moved[watched].min() > _MOVES_EACH * max(1.0, prior.dim / 3):
+        if watched.any() and moved[watched].min() > enough:
             break
     return theta, scores
 
@@ -131,11 +149,11 @@ def _size(states: Tensor, log_weights: Tensor) -> float:
 
 def _longest_step(states: Tensor, log_weights: Tensor, scores: Tensor, most: float) -> float:
     possible = log_weights.masked_fill(~scores.isfinite(), -torch.inf)
-    wanted = min(_KEPT_SHARE * len(scores), 0.95 * _size(states, possible))
+    wanted = min(_KEPT_SHARE * len(scores), _KEPT_OF_POSSIBLE * _size(states, possible))
     if _size(states, log_weights + most * scores) >= wanted:
         return most
-    low, high = math.log(most) - 60, math.log(most)
-    for _ in range(24):
+    low, high = math.log(most) - _LOG_STEP_RANGE, math.log(most)
+    for _ in range(_NUM_BISECTIONS):
         middle = (low + high) / 2
         enough = _size(states, log_weights + math.exp(middle) * scores) >= wanted
         low, high = (middle, high) if enough else (low, middle)

@@ -11,7 +11,7 @@ from botorch_bed.mi_bounds import InfoNCE, log_mean_exp, split_scores
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.base import Chooser, Policy
 from botorch_bed.policies.histories import StepRunner, check_one_row
-from botorch_bed.policies.particles import Particles
+from botorch_bed.policies.particles import Beliefs
 from botorch_bed.policies.placement import is_smooth, place, rowwise
 from botorch_bed.space import DesignSpace
 
@@ -66,13 +66,13 @@ class GreedyPolicy(Policy):
         return self.runner.num_simulations
 
     def start(self, count: int, seed: int) -> Chooser:
-        particles = Particles(self.model, count, self.num_particles, seed)
+        beliefs = Beliefs(self.model, count, self.num_particles, seed)
 
         def choose(design: Tensor, y: Tensor) -> Tensor:
             if design.shape[1] < len(self.space.fixed):
                 return place(self.space, self.space.fixed[:1].expand(count, -1), design)
-            particles.update(design, y)
-            theta = particles.sample(self.num_samples)
+            beliefs.update(design, y)
+            theta = beliefs.sample(self.num_samples)
             return self._search(theta, design, split_seed(seed, design.shape[1]))
 
         return choose
@@ -107,10 +107,10 @@ class GreedyPolicy(Policy):
         else:
             pairs = zip(theta, rows[:, None].expand(-1, size, -1), strict=True)
             y = torch.stack([self.runner.measure(*pair, seed) for pair in pairs])[:, :, None]
-        scores = (likelihood(theta[i, None], y[i], rows[i, None]) for i in range(count))
-        return torch.stack([_score(*split_scores(matrix)) for matrix in scores])
+        scores = [likelihood(theta[i, None], y[i], rows[i, None]) for i in range(count)]
+        return _score(*split_scores(torch.stack(scores)))
 
 
 def _score(joint: Tensor, others: Tensor) -> Tensor:
     margin = (joint - log_mean_exp(others.clamp_min(-1e300))).clamp_min(0.0)
-    return InfoNCE().value(joint, others) + _TIE_BREAK * margin.log1p().mean()
+    return (InfoNCE().terms(joint, others) + _TIE_BREAK * margin.log1p()).mean(-1)
