@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 from torch.distributions import Normal
 
 from botorch_bed.core.seeding import generator
-from botorch_bed.mi_bounds import MINE, NWJ, SMILE, BarberAgakov, InfoNCE, split_scores
+from botorch_bed.mi_bounds import (
+    MINE,
+    NWJ,
+    SMILE,
+    BarberAgakov,
+    ContrastiveSum,
+    InfoNCE,
+    log_sum_blocks,
+    split_scores,
+)
 
 BOUNDS = [SMILE(), MINE(), NWJ(), InfoNCE(), BarberAgakov()]
 
@@ -49,6 +58,26 @@ def test_infonce_says_when_it_is_at_its_ceiling():
     assert estimate.saturated
     assert "ceiling" in str(estimate)
     assert not InfoNCE().estimate(*exact_scores(2.0)).saturated
+
+
+def test_a_contrastive_sum_is_the_same_whole_in_blocks_or_weighted():
+    joint, others = exact_scores(2.0, n=50, k=20)
+    lower = (21 * joint.exp() / (joint.exp() + others.exp().sum(1))).log()
+    upper = (joint.exp() / others.exp().mean(1)).log()
+    for columns in (others, log_sum_blocks(others.split(7, 1))):
+        total = ContrastiveSum.from_prior(joint, columns, 20)
+        assert torch.allclose(total.lower(), lower) and torch.allclose(total.upper(), upper)
+        assert torch.allclose(total.gaps(), upper - lower + math.log(21 / 20))
+    weighted = ContrastiveSum(joint, joint - math.log(21), others - math.log(21))
+    assert torch.allclose(weighted.lower(), lower)
+
+
+def test_impossible_contrasts_give_the_ceiling_and_no_upper_bound():
+    blocks = torch.full((2, 3, 4), -torch.inf)
+    total = ContrastiveSum.from_prior(torch.zeros(3), log_sum_blocks(blocks), 8)
+    assert torch.allclose(total.lower(), total.ceilings())
+    assert total.ceilings().tolist() == pytest.approx([math.log(9)] * 3)
+    assert total.upper().isposinf().all()
 
 
 @given(st.integers(2, 12), st.integers(0, 1000), st.floats(0.1, 100))
