@@ -16,6 +16,7 @@ from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 _MOST_TRAINING_VALUES = 4_000_000
+_TRAINING_SHARE = 0.8  # of a limited budget; the classifier errs more than the mean does
 _NUM_SHUFFLES = 4
 _FEWEST_CLOSE_PAIRS = 1000
 
@@ -37,7 +38,8 @@ class LFIRE(TermEstimator):
 
     def terms(self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int) -> Terms:
         wanted = min(self.num_training_runs, _MOST_TRAINING_VALUES // len(design))
-        count, fit_seed = self.affordable(runner, wanted, 0.8), split_seed(seed, "classifier")
+        count = self.affordable(runner, wanted, _TRAINING_SHARE)
+        fit_seed = split_seed(seed, "classifier")
         critic = self._train(model, Runs.simulate(model, design, runner, count, fit_seed), fit_seed)
         values = [
             critic(runs.theta[:, None], runs.y, design)[:, 0]
@@ -61,13 +63,5 @@ class LFIRE(TermEstimator):
             scores = batch_scores(critic, theta[batch], y[batch], design, _NUM_SHUFFLES)
             return jensen_shannon(*scores)
 
-        fit_network(
-            critic,
-            objective,
-            len(y),
-            num_steps=self.num_steps,
-            batch_size=256,
-            rate=5e-3,
-            seed=seed,
-        )
+        fit_network(critic, objective, len(y), num_steps=self.num_steps, seed=seed)
         return critic

@@ -16,6 +16,8 @@ from botorch_bed.models.simulators import Runner
 
 _MOST_VALUES = 500
 _NUM_CONTRASTIVE = 512
+_TRAINING_SHARE = 0.7  # of a limited budget; the rest is for the estimate
+_NUM_COMPONENTS = (1, 4, 12)  # BIC chooses among those that the runs can support
 _LOOSE = 1.0
 
 
@@ -37,10 +39,8 @@ class Marginal(TermEstimator):
                 f"Marginal fits a density to at most {_MOST_VALUES} outcomes, but this design has "
                 f'{size:,}. Use "importance-nmc".'
             )
-        count, fit_seed = (
-            self.affordable(runner, self.num_training_runs, 0.7),
-            split_seed(seed, "q"),
-        )
+        count = self.affordable(runner, self.num_training_runs, _TRAINING_SHARE)
+        fit_seed = split_seed(seed, "q")
         density = _Density(Runs.simulate(model, design, runner, count, fit_seed).y, fit_seed)
         upper, lower = [], []
         for runs, own_seed in self.batches(model, design, runner, seed):
@@ -55,7 +55,7 @@ class _Density:
         self.whole = (flat == flat.round()).all(0)
         spread = self._spread(y, seed)
         self.mean, self.sd = spread.mean(0), spread.std(0).clamp_min(1e-12)
-        sizes = [k for k in (1, 4, 12) if k == 1 or k * flat.shape[1] ** 2 < len(flat)]
+        sizes = [k for k in _NUM_COMPONENTS if k == 1 or k * flat.shape[1] ** 2 < len(flat)]
         self.mixture = fit_mixture((spread - self.mean) / self.sd, sizes)
 
     def log_prob(self, y: Tensor, seed: int) -> Tensor:

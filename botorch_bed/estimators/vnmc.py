@@ -68,8 +68,6 @@ class VNMC(TermEstimator):
             lambda batch: proposal.log_prob(warped[batch], summaries[batch]).mean(),
             len(warped),
             num_steps=self.num_steps,
-            batch_size=256,
-            rate=5e-3,
             seed=seed,
         )
         return proposal

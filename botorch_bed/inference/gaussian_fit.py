@@ -10,6 +10,13 @@ from botorch_bed.core.seeding import generator
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 20
 _LONGEST_MOVE = 6.0  # in standard deviations; the quadratic is not trusted further out
+# In units of the last fit: a round may at most double a deviation, or cut it to a hundredth.
+_PRECISIONS = (0.25, 1e4)
+# Narrowing faster than the centre settles would leave it many deviations from the mode.
+_LEAST_SD_A_MOVE = 0.1
+# The rounds end once few of the fits still narrow threefold.
+_UNSETTLED_PRECISION, _UNSETTLED_SHARE = 9, 0.1
+_IMPOSSIBLE = -30.0  # stands in for -inf, which no quadratic can fit
 
 
 class Gaussians(NamedTuple):
@@ -48,18 +55,19 @@ def fit_gaussians(
     for number in range(1, _MOST_ROUNDS + 1):
         points = current.points(standard)
         values = log_likelihood(points).double() - points.square().sum(2) / 2
-        values = (values - values.amax(1, keepdim=True)).nan_to_num(0.0, 0.0, -30.0)
+        values = (values - values.amax(1, keepdim=True)).nan_to_num(0.0, 0.0, _IMPOSSIBLE)
         slope, packed = (values @ solver.T)[:, 1:].split([dim, upper.shape[1]], 1)
         triangle = torch.zeros(len(points), dim, dim, dtype=torch.float64)
         triangle[:, upper[0], upper[1]] = packed
         precisions, axes = torch.linalg.eigh(-(triangle + triangle.mT))
         # The step takes the whole curvature, or it would overshoot a very narrow posterior.
-        move = slope[:, None] @ (axes / precisions.abs().clamp_min(0.25)[:, None]) @ axes.mT
+        curvatures = precisions.abs().clamp_min(_PRECISIONS[0])[:, None]
+        move = slope[:, None] @ (axes / curvatures) @ axes.mT
         move = move * (_LONGEST_MOVE / move.norm(dim=2, keepdim=True)).clamp_max(1.0)
-        # Narrowing faster than the centre settles would leave it many deviations from the mode.
-        sds = precisions.abs().clamp(0.25, 1e4).rsqrt()[:, None]
-        root = axes * torch.maximum(sds, 0.1 * move.norm(dim=2, keepdim=True))
+        sds = curvatures.clamp_max(_PRECISIONS[1]).rsqrt()
+        root = axes * torch.maximum(sds, _LEAST_SD_A_MOVE * move.norm(dim=2, keepdim=True))
         current = Gaussians(current.points(move)[:, 0], current.root @ root)
-        if number >= _FEWEST_ROUNDS and (precisions.amax(1) > 9).double().mean() < 0.1:
+        unsettled = (precisions.amax(1) > _UNSETTLED_PRECISION).double().mean()
+        if number >= _FEWEST_ROUNDS and unsettled < _UNSETTLED_SHARE:
             break
     return current

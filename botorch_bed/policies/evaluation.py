@@ -22,6 +22,7 @@ _EXPERIMENTS_AT_ONCE = 256
 _CONTRASTS_AT_ONCE = 50_000
 _FEWEST_EXPERIMENTS = 2
 _CRITIC_EXPERIMENTS = (100, 50_000)
+_LOOPED_SAVING = 10  # a critic gets this many times fewer if each measurement is a Python call
 _MOST_KEPT_ROWS = 1_000_000
 
 
@@ -97,7 +98,7 @@ def _share_budget(runner: StepRunner, horizon: int, wanted: int, exact: bool) ->
     fewest, most = (0, 0) if exact else _CRITIC_EXPERIMENTS
     most = min(most, _MOST_KEPT_ROWS // horizon)
     cost, simulator = runner.worst_cost(horizon), runner.simulator
-    default = most if simulator.batched_design and simulator.vectorized else most // 10
+    default = most if simulator.batched_design and simulator.vectorized else most // _LOOPED_SAVING
     total = runner.affordable((wanted + default) * cost) // cost
     judged = min(wanted, total if exact else total // 4)
     if judged < _FEWEST_EXPERIMENTS or total - judged < fewest:

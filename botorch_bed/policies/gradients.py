@@ -18,6 +18,8 @@ Gradient = Literal["pathwise", "score", "probes", "es"]
 PILOT_RUNS = 4
 _MOST_PROBE_PAIRS = 2
 _CHECK_RADIUS = 1e-4
+# Differences are rough, and a few straddle a kink, so most need only be close to autograd.
+_CHECK_RTOL, _CHECK_ATOL, _AGREEING_SHARE = 0.1, 0.01, 0.9
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def run_pilot(
         direction = _directions(count, space.dim, 1, seed)[0]
         slope = _slope(runner, space, warp, theta, unit, _CHECK_RADIUS * direction, seed)
         claimed, slope = (claimed * direction).sum(1), slope.sum(1) / _CHECK_RADIUS
-        pathwise = bool(claimed.isclose(slope, 0.1, 0.01).double().mean() > 0.9 and claimed.any())
+        agrees = claimed.isclose(slope, _CHECK_RTOL, _CHECK_ATOL)
+        pathwise = bool(agrees.double().mean() > _AGREEING_SHARE and claimed.any())
     scored = is_smooth(space) and _likelihood_has_gradients(model, theta, rows, y.detach(), smooth)
     return Pilot(warp, smooth, pathwise, scored)
 

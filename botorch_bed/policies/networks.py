@@ -21,6 +21,9 @@ _PLAN_GAIN = 6.0
 _FEATURE_GAIN = 8
 # Attention sharpens quickly, up to weights whose sums float32 can still hold.
 _ATTENTION_GAIN, _LARGEST_ATTENTION = 3, 20
+# At first the plan and the components are spread out, and the history barely moves them.
+_PLAN_SPREAD, _CENTRES_SPREAD = 0.3, 0.7
+_FIRST_CORRECTION, _FIRST_POSTERIOR = 0.1, 0.3
 # Soft limits, so that no component dies out or shrinks to a point.
 _LARGEST_LOGIT, _LARGEST_LOG_RATE = 8, 10
 
@@ -69,10 +72,10 @@ class DesignNetwork(nn.Module):
     def __init__(self, num_features: int, warp: Warp, horizon: int, adaptive: bool) -> None:
         super().__init__()
         self.encoder = HistoryEncoder(num_features, warp, horizon)
-        spread = torch.randn(horizon * num_features, dtype=torch.float32) * 0.3
+        spread = torch.randn(horizon * num_features, dtype=torch.float32) * _PLAN_SPREAD
         self.plan = nn.Parameter(spread / _PLAN_GAIN)
         sizes = SUMMARY, WIDTH, WIDTH, num_features
-        self.correction = _perceptron(*sizes, output_scale=0.1) if adaptive else None
+        self.correction = _perceptron(*sizes, output_scale=_FIRST_CORRECTION) if adaptive else None
 
     def forward(self, totals: Tensor, step: int) -> Tensor:
         logits = _PLAN_GAIN * self.plan.view(self.encoder.horizon, -1)[step]
@@ -90,9 +93,10 @@ class PosteriorNetwork(nn.Module):
         self.below = tuple(torch.tril_indices(dim, dim, -1))
         self.sizes = [1, dim, dim, len(self.below[0])]
         self.layers = _perceptron(
-            SUMMARY, WIDTH, WIDTH, NUM_COMPONENTS * sum(self.sizes), output_scale=0.3
+            SUMMARY, WIDTH, WIDTH, NUM_COMPONENTS * sum(self.sizes), output_scale=_FIRST_POSTERIOR
         )
-        self.centres = nn.Parameter(0.7 * torch.randn(NUM_COMPONENTS * dim, dtype=torch.float32))
+        centres = torch.randn(NUM_COMPONENTS * dim, dtype=torch.float32)
+        self.centres = nn.Parameter(_CENTRES_SPREAD * centres)
 
     def forward(self, summary: Tensor) -> NormalMixture:
         output = self.layers(summary).view(len(summary), NUM_COMPONENTS, -1)

@@ -74,7 +74,7 @@ class CriticScorer(nn.Module):
 
         size = min(_CRITIC_BATCH, count // 4)
         steps = min(_CRITIC_STEPS, _CRITIC_EPOCHS * count // size)
-        fit_network(self, objective, count, num_steps=steps, batch_size=size, rate=5e-3, seed=seed)
+        fit_network(self, objective, count, num_steps=steps, batch_size=size, seed=seed)
 
     def own(self, histories: Histories, seed: int) -> Tensor:
         values = self.quantities(histories.theta, split_seed(seed, "own"))

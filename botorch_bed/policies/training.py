@@ -28,6 +28,7 @@ _SMALLEST_BATCH = 16
 _LOOPED_SIMULATIONS = 500_000
 _FEWEST_STEPS = 20
 _PILOT_SIZES = (128, 2048)
+_PILOTS_IN_A_BUDGET = 20  # the pilot teaches the policy nothing, so it gets a small share
 _TRACE_LENGTH = 100
 
 
@@ -118,7 +119,7 @@ def _pilot_size(runner: StepRunner, horizon: int) -> int:
     if runner.max_simulations is None:
         return most
     _require(runner, PILOT_RUNS * fewest + _FEWEST_STEPS * _SMALLEST_BATCH * horizon)
-    return min(most, max(fewest, runner.max_simulations // (20 * PILOT_RUNS)))
+    return min(most, max(fewest, runner.max_simulations // (_PILOTS_IN_A_BUDGET * PILOT_RUNS)))
 
 
 def _schedule(
