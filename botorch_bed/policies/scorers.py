@@ -5,12 +5,14 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.core.normal_mixtures import NormalMixture
 from botorch_bed.core.seeding import seeded, split_seed
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.fitting import fit_network
+from botorch_bed.mi_bounds import log_sum_blocks
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies.histories import Histories, history_log_likelihood
-from botorch_bed.policies.networks import POOLED, HistoryEncoder, Mixture, PosteriorNetwork
+from botorch_bed.policies.networks import POOLED, HistoryEncoder, PosteriorNetwork
 from botorch_bed.policies.objectives import Quantities
 from botorch_bed.space import DesignSpace
 
@@ -28,7 +30,7 @@ class Scorer(Protocol):
         """Each history's score at its own theta."""
 
     def others(self, histories: Histories, theta: Tensor, seed: int) -> Tensor:
-        """The log of each history's summed exp(score) over `k x p` theta."""
+        """`n x 1`: the log of each history's summed exp(score) over `k x p` theta."""
 
 
 class LikelihoodScorer:
@@ -45,8 +47,8 @@ class LikelihoodScorer:
         sums = []
         for design, y in zip(histories.design.split(count), histories.y.split(count), strict=True):
             parts = theta[None].split(size, 1)
-            scores = [history_log_likelihood(self.model, part, y, design) for part in parts]
-            sums.append(torch.cat(scores, 1).logsumexp(1))
+            scores = (history_log_likelihood(self.model, part, y, design) for part in parts)
+            sums.append(log_sum_blocks(scores))
         return torch.cat(sums)
 
 
@@ -72,7 +74,7 @@ class CriticScorer(nn.Module):
 
         size = min(_CRITIC_BATCH, count // 4)
         steps = min(_CRITIC_STEPS, _CRITIC_EPOCHS * count // size)
-        fit_network(self, objective, count, num_steps=steps, batch_size=size, rate=5e-3, seed=seed)
+        fit_network(self, objective, count, num_steps=steps, batch_size=size, seed=seed)
 
     def own(self, histories: Histories, seed: int) -> Tensor:
         values = self.quantities(histories.theta, split_seed(seed, "own"))
@@ -84,16 +86,13 @@ class CriticScorer(nn.Module):
     def others(self, histories: Histories, theta: Tensor, seed: int) -> Tensor:
         posterior, reference = self._posterior(histories.design, histories.y), self._reference()
         size = max(16, _VALUES_AT_ONCE // (len(histories.y) * self.quantities.dim))
-        sums = [
-            (posterior.log_prob(part) - reference.log_prob(part)).logsumexp(1)
-            for part in self.quantities(theta, seed)[None].split(size, 1)
-        ]
-        return torch.stack(sums).logsumexp(0)
+        parts = self.quantities(theta, seed)[None].split(size, 1)
+        return log_sum_blocks(posterior.log_prob(part) - reference.log_prob(part) for part in parts)
 
-    def _posterior(self, design: Tensor, y: Tensor) -> Mixture:
+    def _posterior(self, design: Tensor, y: Tensor) -> NormalMixture:
         totals = self.encoder(self.space.features(design), y).sum(1)
         return self.posterior(self.encoder.summarise(totals, y.shape[1]))
 
-    def _reference(self) -> Mixture:
+    def _reference(self) -> NormalMixture:
         nothing = torch.zeros(1, 3 * POOLED, dtype=torch.float32)
         return self.posterior(self.encoder.summarise(nothing, 0))
