@@ -20,7 +20,7 @@ from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.limits import check_count
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.core.threads import one_thread
-from botorch_bed.critics import Critic, CriticFunction
+from botorch_bed.critics import Critic, CriticFunction, MixtureCritic
 from botorch_bed.critics.closed_form import ClosedFormCritic
 from botorch_bed.critics.emulator.learner import Emulation
 from botorch_bed.critics.row import RowCritic
@@ -82,16 +82,19 @@ class qMutualInformation(DesignAcquisition):
         self.bound = bound or SMILE()
         self.num_samples = check_count("num_samples", num_samples)
         self.emulation = Emulation() if critic is None else None
-        self.recipe, self.fixed_critic = CriticRecipe(bound=self.bound), None
+        self.recipe, self.fixed_critic = CriticRecipe(), None
         choice: Any = critic
         if isinstance(critic, Emulation):
             self.emulation = critic
         elif isinstance(critic, CriticRecipe):
-            self.recipe = replace(critic, bound=self.bound)
+            self.recipe = critic
         elif isinstance(critic, type):
             self.recipe = replace(self.recipe, critic=choice.untrained, sees_design=getattr(choice, "sees_design", True))
         else:
             self.fixed_critic = choice
+        # A density is fitted by maximum likelihood, which does not saturate as a bound does.
+        if self.recipe.critic != MixtureCritic.untrained:
+            self.recipe = replace(self.recipe, bound=self.bound)
         # The row critic scores all of theta, and is not a normalised density.
         if model.targets is not None or self.bound.needs_normalized_critic:
             self.emulation = None
@@ -162,7 +165,7 @@ class qMutualInformation(DesignAcquisition):
             objective = by_row = RowObjective(guide, self.bound, task, num_values)
             critic = RowCritic(by_row.emulator, self.model.prior, split_seed(self.seed, "draws"))
         else:
-            objective = SimulatedObjective(task, self.recipe, starts, num_values, self.with_pending)
+            objective = SimulatedObjective(task, self.recipe, self.bound, starts, num_values, self.with_pending)
             critic = objective.critic
         if not objective.is_local:
             low, high = (self.with_pending(side.expand_as(starts[0])) for side in task.space.bounds)

@@ -9,19 +9,19 @@ from botorch_bed.acquisition.base import Comparison, Objective
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.clock import Allowance
 from botorch_bed.core.seeding import generator, split_seed
-from botorch_bed.critics import Critic, CriticFunction
+from botorch_bed.critics import Critic
 from botorch_bed.critics.training import FEWEST_RUNS, CriticRecipe, CriticTrainer, batch_size
 from botorch_bed.mi_bounds import Bound
 from botorch_bed.models.simulators import Job
 
 _FINAL_SHARE, _MOST_FINAL = 0.12, 20_000  # runs for the final design's own critic
-_JUDGED_SHARE, _MOST_JUDGED = 0.08, 4000  # runs for choosing among the finalists
+_JUDGED_SHARE, _MOST_JUDGED = 0.08, 3000  # runs for choosing among the finalists
 _WARM_UP_SHARE, _MOST_WARM_UP = 0.04, 2048  # runs at the start, for a critic blind to the design
 _MOST_LOOPED = 60_000  # runs of a simulator that takes one theta at a time, without a limit
 _FEWEST_FOR_A_VALUE = 2
 _SURVEY_RUNS_EACH, _SURVEY_PARTS = 8, 10
 _OVERHANG = 0.15  # of the range: surveyed rows beyond a bound land on it, where optima often lie
-_PASSES, _MOST_STEPS = 8, 4000  # more passes over the runs would learn them by heart
+_PASSES, _MOST_STEPS = 8, 3000  # more passes over the runs would learn them by heart
 _MOST_CONTRASTIVE, _PAIRS_AT_ONCE = 63, 32_768
 
 
@@ -34,11 +34,12 @@ class SimulatedObjective(Objective):
         self,
         task: Task,
         recipe: CriticRecipe,
+        bound: Bound,
         starts: Tensor,
         num_values: int,
         whole: Callable[[Tensor], Tensor],
     ) -> None:
-        self.task, self.recipe, self.whole = task, recipe, whole
+        self.task, self.recipe, self.bound, self.whole = task, recipe, bound, whole
         self.is_local, wanted = not recipe.sees_design, recipe.num_simulations
         total = task.planned(wanted if task.model.simulator.vectorized else min(wanted, _MOST_LOOPED))
         # If tests of the rows have taken the rest, a critic is still needed for the final bound.
@@ -148,13 +149,6 @@ class SimulatedObjective(Objective):
     def _score(self, theta: Tensor, y: Tensor, design: Tensor, seed: int) -> Tensor:
         count = max(1, min(_MOST_CONTRASTIVE, _PAIRS_AT_ONCE // len(y)))
         others = self.task.model.prior.sample(len(y) + count, split_seed(seed, "others"))
-        return bound_terms_of(self.critic, self.recipe.bound, theta, others, y, design)
-
-
-def bound_terms_of(
-    critic: CriticFunction, bound: Bound, theta: Tensor, others: Tensor, y: Tensor, design: Tensor
-) -> Tensor:
-    """Each of n runs meets its own theta, and a window of the n + k `others`."""
-    windows = others.unfold(0, len(others) - len(y), 1)[: len(y)].mT
-    scores = critic(torch.cat([theta[:, None], windows], 1), y, design)
-    return bound.terms(scores[:, 0], scores[:, 1:])
+        windows = others.unfold(0, count, 1)[: len(y)].mT
+        scores = self.critic(torch.cat([theta[:, None], windows], 1), y, design)
+        return self.bound.terms(scores[:, 0], scores[:, 1:])

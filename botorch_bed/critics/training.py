@@ -127,8 +127,7 @@ class CriticTrainer:
             check_time()
             loss = -self._objective()
             if self.adam is None:
-                self.soap.rate = self.recipe.rate * rate_share
-                self.soap.step(loss)
+                self.soap.step(loss, self.recipe.rate * rate_share)
             else:
                 self.adam.zero_grad()
                 loss.backward()
