@@ -13,6 +13,7 @@ from torch import Tensor
 
 from botorch_bed.ax.columns import Columns, Parameters
 from botorch_bed.ax.trials import Run, read_runs
+from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import MAX_OUTCOMES, check_count
 from botorch_bed.core.seeding import resolve_seed, split_seed
@@ -21,7 +22,7 @@ from botorch_bed.methods.sequential import DesignLoop, Policy
 from botorch_bed.model import SimulatorModel
 from botorch_bed.space import DesignSpace, LinearConstraint
 
-FORMAT_VERSION = 1
+ENVELOPE = Envelope(1, "Restore the experiment from a copy.", key="version")
 
 
 class Campaign:
@@ -150,8 +151,7 @@ class Campaign:
         return design
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "version": FORMAT_VERSION,
+        settings = {
             "outcomes": list(self.outcomes),
             "max_simulations": self.max_simulations,
             "seed": self._seed,
@@ -163,22 +163,19 @@ class Campaign:
             "parameter_names": list(self._parameter_names),
             "column_names": list(self._column_names),
         }
+        return ENVELOPE.wrap(settings)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        if saved.get("version") != FORMAT_VERSION:
-            raise InputError(
-                f"The saved design settings have format version {saved.get('version')!r}, and this "
-                f"botorch_bed reads version {FORMAT_VERSION}. Upgrade it."
+        with ENVELOPE.opened(saved, "The saved record of design settings"):
+            campaign = cls(
+                saved["outcomes"],
+                total_constraints=[LinearConstraint(**each) for each in saved["total_constraints"]],
+                **{key: saved[key] for key in ("max_simulations", "seed", "n_jobs", "min_gap")},
             )
-        campaign = cls(
-            saved["outcomes"],
-            total_constraints=[LinearConstraint(**entry) for entry in saved["total_constraints"]],
-            **{key: saved[key] for key in ("max_simulations", "seed", "n_jobs", "min_gap")},
-        )
-        campaign.method, campaign._method_class = saved["method"], saved["method_class"]
-        campaign._parameter_names = tuple(saved["parameter_names"])
-        campaign._column_names = tuple(saved["column_names"])
+            campaign.method, campaign._method_class = saved["method"], saved["method_class"]
+            campaign._parameter_names = tuple(saved["parameter_names"])
+            campaign._column_names = tuple(saved["column_names"])
         return campaign
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -1,6 +1,5 @@
 """Methods by problems by sizes by seeds, saved run by run so that a benchmark can resume."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from itertools import product
@@ -9,10 +8,11 @@ from pathlib import Path
 from botorch_bed.benchmark.cases import Case, Run, run_case
 from botorch_bed.benchmark.report import Report
 from botorch_bed.benchmark.truth import REFERENCE_EIG, check_scorable
+from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import read_bytes, write_atomically
 
-FORMAT_VERSION = 1
+ENVELOPE = Envelope(1, "Delete it to run that case again, or choose another folder.")
 
 
 def grid(
@@ -74,22 +74,14 @@ def _describe(run: Run) -> str:
 
 
 def _save(path: Path, content: dict[str, object]) -> None:
-    write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **content}).encode())
+    write_atomically(path, ENVELOPE.encode(content, indent=None))
 
 
 def _load(path: Path, case: Case) -> Run:
-    try:
-        content = json.loads(read_bytes(path))
-        if (found := content.pop("format_version")) != FORMAT_VERSION:
-            raise ValueError(f"it has format version {found}, and not {FORMAT_VERSION}")
+    with ENVELOPE.opened(read_bytes(path), f"Cannot resume from {path}, which") as (_, content):
         if content.pop("case") != asdict(case):
             raise ValueError("it holds a run with other settings")
         return Run(case, **content)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"Cannot resume from {path}: {error}. Delete it to run that case again, or choose "
-            "another folder."
-        ) from error
 
 
 def _write_report(folder: Path, report: Report) -> None:

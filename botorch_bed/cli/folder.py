@@ -1,11 +1,11 @@
 """The folder that `design` writes and `infer` reads."""
 
-import json
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
 from botorch_bed.cli.loading import Setup
+from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import read_bytes, saving_in, write_atomically, write_together
 from botorch_bed.methods.result import DesignResult
@@ -13,7 +13,7 @@ from botorch_bed.methods.storage import RECORD, old_weights, result_files
 from botorch_bed.sheets import check_replaceable
 from botorch_bed.sheets.writing import sheet_files
 
-FORMAT_VERSION = 1
+ENVELOPE = Envelope(1, "Restore it from a copy, or delete it and give --model and --outcomes.")
 SHEET, COMMAND, POSTERIOR = "design.csv", "command.json", "posterior.png"
 DESIGN_PLOT, CONVERGENCE_PLOT = "design.png", "convergence.png"
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -55,8 +55,8 @@ def prepare_folder(folder: Path) -> None:
 
 def write_run(folder: Path, result: DesignResult, setup: Setup, outcomes: list[str]) -> bytes:
     """Replace the folder's run whole, or leave it as it was. Returns the record of the result."""
-    record = {"format_version": FORMAT_VERSION, "outcomes": outcomes, "setup": asdict(setup)}
-    files = {folder / COMMAND: json.dumps(record, indent=1).encode()} | result_files(folder, result)
+    command = ENVELOPE.encode({"outcomes": outcomes, "setup": asdict(setup)})
+    files = {folder / COMMAND: command} | result_files(folder, result)
     with saving_in(folder):
         check_folder(folder)
         files = sheet_files(folder / SHEET, result.design, result.space, outcomes) | files
@@ -77,28 +77,14 @@ def read_command(folder: Path) -> tuple[Setup, list[str]] | None:
     path = folder / COMMAND
     if not path.exists():
         return None
-    content = read_bytes(path)
-    damaged = InputError(
-        f"{path} is damaged. Restore it from a copy, or delete it and give --model and --outcomes."
-    )
-    try:
-        record = json.loads(content)
-        version = record["format_version"]
-        if version == FORMAT_VERSION:
-            setup, outcomes = Setup(**record["setup"]), record["outcomes"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged from error
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}. "
-            "Upgrade botorch_bed."
-        )
+    with ENVELOPE.opened(read_bytes(path), path) as (_, record):
+        setup, outcomes = Setup(**record["setup"]), record["outcomes"]
     if not (
         all(map(_is_names, ([setup.source], outcomes, setup.targets or [])))
         and isinstance(setup.independent, bool | None)
         and setup.on_failure in (None, "raise", "missing")
     ):
-        raise damaged
+        raise ENVELOPE.damaged(path, "a setting is of the wrong kind")
     return setup, outcomes
 
 

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.files import read_bytes, read_with_part, saving_in, write_together
@@ -26,7 +27,7 @@ from botorch_bed.space import DesignSpace
 if TYPE_CHECKING:
     from botorch_bed.methods.result import DesignResult
 
-FORMAT_VERSION = 2
+ENVELOPE = Envelope(2, "Restore it from a copy, or run the design again.")
 RECORD = "result.json"
 _CRITICS: dict[type[Critic], str] = {
     Emulator: "emulator",
@@ -77,10 +78,9 @@ def result_files(folder: Path, result: "DesignResult") -> dict[Path, bytes]:
         }
     weights = save({key: value.detach().clone().contiguous() for key, value in tensors.items()})
     record["weights"] = _digest(weights)
-    document = {"format_version": FORMAT_VERSION, "checksum": _checksum(record), "result": record}
     return {
         _weights_path(folder, record): weights,
-        folder / RECORD: json.dumps(document, indent=1).encode(),
+        folder / RECORD: ENVELOPE.encode({"checksum": _checksum(record), "result": record}),
     }
 
 
@@ -96,10 +96,10 @@ def read_result(folder: Path, model: SimulatorModel, *, design_only: bool) -> di
             _record_path(folder), lambda content: _weights_path(folder, _parse(folder, content))
         )
     except FileNotFoundError as error:
-        raise _damaged(Path(error.filename)) from error
+        raise ENVELOPE.damaged(error.filename, "it is missing") from error
     record = _parse(folder, content)
     if _digest(weights) != record["weights"]:
-        raise _damaged(_weights_path(folder, record))
+        raise ENVELOPE.damaged(_weights_path(folder, record), "it does not match its checksum")
     tensors, space, critic = load(weights), DesignSpace.from_dict(record["space"]), None
     if not design_only:
         _check_prior(record["model"], model, folder)
@@ -133,21 +133,9 @@ def _record_path(folder: Path) -> Path:
 
 
 def _parse(folder: Path, content: bytes) -> dict[str, Any]:
-    path, known = folder / RECORD, range(1, FORMAT_VERSION + 1)
-    try:
-        document = json.loads(content)
-        version = document["format_version"]
-        intact = version not in known or document["checksum"] == _checksum(document["result"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path) from error
-    if version not in known:
-        raise InputError(
-            f"{path} has format version {version!r}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade botorch_bed."
-        )
-    if not intact:
-        raise _damaged(path)
-    record = document["result"]
+    with ENVELOPE.opened(content, folder / RECORD) as (version, document):
+        if document["checksum"] != _checksum(record := document["result"]):
+            raise ValueError("it does not match its checksum")
     if version == 1:
         record |= {"timed_out": False, "witness": None}
         record["model"]["landmarks"] = None
@@ -257,9 +245,3 @@ def _checksum(record: dict[str, Any]) -> str:
 
 def _weights_path(folder: Path, record: dict[str, Any]) -> Path:
     return folder / f"result-{record['weights'][:12]}.safetensors"
-
-
-def _damaged(path: Path) -> InputError:
-    return InputError(
-        f"{path} is damaged or missing. Restore it from a copy, or run the design again."
-    )

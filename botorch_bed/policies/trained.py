@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import read_bytes, read_with_part, saving_in, write_together
 from botorch_bed.core.seeding import seeded
@@ -18,7 +19,7 @@ from botorch_bed.policies.networks import DesignNetwork
 from botorch_bed.policies.placement import decode, place
 from botorch_bed.space import DesignSpace
 
-FORMAT_VERSION = 1
+ENVELOPE = Envelope(1, "Restore a copy, or train it again.", key="version")
 DESCRIPTION = "policy.json"
 
 
@@ -82,11 +83,10 @@ class TrainedPolicy(Policy):
             "training": asdict(self.training),
         }
         checksum = _checksum(content, weights)
-        description = {"version": FORMAT_VERSION, "checksum": checksum, "policy": content}
         # Weights are named by their checksum, so replacing the description is the one commit.
         files = {
             _weights_path(folder, checksum): weights,
-            folder / DESCRIPTION: json.dumps(description, indent=1).encode(),
+            folder / DESCRIPTION: ENVELOPE.encode({"checksum": checksum, "policy": content}),
         }
         try:
             with saving_in(folder):
@@ -100,23 +100,15 @@ def load_policy(folder: str | Path) -> TrainedPolicy:
     path = Path(folder) / DESCRIPTION
     if not path.is_file():
         raise InputError(f"There is no {path}. Pass the folder that was given to policy.save.")
-    try:
-        if (version := json.loads(read_bytes(path))["version"]) == FORMAT_VERSION:
-            content, weights = read_with_part(
-                path, lambda content: _weights_path(path.parent, json.loads(content)["checksum"])
-            )
-            description = json.loads(content)
-            if _checksum(description["policy"], weights) != description["checksum"]:
-                raise ValueError("its files do not match their checksum")
-            return _rebuild(description["policy"], weights)
-    except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The policy in {folder} is damaged: {error!r}. Restore a copy, or train it again."
-        ) from error
-    raise InputError(
-        f"The policy in {folder} has format {version!r}, and this release reads "
-        f"{FORMAT_VERSION}. Upgrade botorch_bed."
-    )
+    with ENVELOPE.opened(read_bytes(path), f"The policy in {folder}"):
+        # The description is read again, since a save may have replaced it along with the weights.
+        content, weights = read_with_part(
+            path, lambda content: _weights_path(path.parent, json.loads(content)["checksum"])
+        )
+        description = json.loads(content)
+        if _checksum(description["policy"], weights) != description["checksum"]:
+            raise ValueError("its files do not match their checksum")
+        return _rebuild(description["policy"], weights)
 
 
 def _rebuild(content: dict, weights: bytes) -> TrainedPolicy:

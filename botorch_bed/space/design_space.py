@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from botorch_bed.core.arrays import ArrayLike, as_design, as_float64
+from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import MAX_CANDIDATES, MAX_MEASUREMENTS, check_count
 from botorch_bed.core.seeding import resolve_seed
@@ -19,7 +20,7 @@ from botorch_bed.space.parsing import Keys, Levels
 from botorch_bed.space.pool import Pool
 from botorch_bed.space.rules import Rules
 
-FORMAT_VERSION = 1
+ENVELOPE = Envelope(1, "Restore it from a copy.", key="version")
 Constraints = LinearConstraint | Iterable[LinearConstraint]
 
 
@@ -236,8 +237,7 @@ class DesignSpace:
     def to_dict(self) -> dict[str, Any]:
         """An exact description that JSON can hold. It leaves out the device."""
         rules, columns = self._rules, self._rules.variables.columns
-        return {
-            "version": FORMAT_VERSION,
+        settings = {
             "dtype": str(self.dtype).removeprefix("torch."),
             "bounds": self.bounds.tolist(),
             "names": list(self.names),
@@ -251,13 +251,11 @@ class DesignSpace:
             "fixed": rules.fixed.tolist(),
             "pool": rules.pool and {"rows": rules.pool.to_list(), "replace": rules.pool.replace},
         }
+        return ENVELOPE.wrap(settings)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        try:
-            settings = dict(saved)
-            if (version := settings.pop("version")) != FORMAT_VERSION:
-                raise InputError(f"its version is {version!r}, not {FORMAT_VERSION}")
+        with ENVELOPE.opened(saved, "The saved design space") as (_, settings):
             dtype, pool = getattr(torch, settings.pop("dtype")), settings.pop("pool")
             for key in ("row_constraints", "total_constraints"):
                 settings[key] = [LinearConstraint(**entry) for entry in settings[key]]
@@ -266,8 +264,6 @@ class DesignSpace:
                 return space
             rows = parsing.parse_rows(pool["rows"], space.dim, "the candidates")
             return space._with_pool(rows, pool["replace"])
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"The saved design space is damaged or too new: {error!r}") from error
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DesignSpace) and self.to_dict() == other.to_dict()

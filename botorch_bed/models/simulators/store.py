@@ -14,11 +14,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import BedWarning, InputError
 from botorch_bed.models.simulators.base import Simulator
 from botorch_bed.models.simulators.fingerprint import Fingerprint, fingerprint, sealed
 
-FORMAT_VERSION = 2
+ENVELOPE = Envelope(2, "Choose another folder for cache=, or delete this one.", key="format")
 _TABLES = (
     "facts (name TEXT PRIMARY KEY, value)",
     "runs (key TEXT PRIMARY KEY, y, cost, maker, checksum)",
@@ -42,13 +43,11 @@ class SimulationStore:
         with self._connection() as database:
             for table in _TABLES:
                 database.execute(f"CREATE TABLE IF NOT EXISTS {table}")
-        if self.remember("format", FORMAT_VERSION) == 1:
+        version, source = self.remember(ENVELOPE.key, ENVELOPE.version), f"The cache in {folder}"
+        if not ENVELOPE.reads(version, source):
+            raise ENVELOPE.damaged(source, f"no format has version {version!r}")
+        if version == 1:
             self._migrate_from_1(simulator)
-        if (version := self.remember("format", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise InputError(
-                f"The simulations in {self.folder} have format {version}, and this release reads "
-                f"up to {FORMAT_VERSION}. Upgrade botorch_bed, or choose another folder."
-            )
 
     def stale(self, edited: list[str] | None = None) -> InputError:
         cause = (
@@ -135,8 +134,7 @@ class SimulationStore:
                 yield database
         except (sqlite3.DatabaseError, OSError) as error:
             raise InputError(
-                f"{path} is damaged or cannot be written ({error}). Choose another folder for "
-                "cache=, or delete this one."
+                f"{path} is damaged or cannot be written ({error}). {ENVELOPE.fix}"
             ) from error
 
 
