@@ -15,8 +15,7 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import MAX_OUTCOMES, check_count
 from botorch_bed.core.seeding import resolve_seed
 from botorch_bed.core.threads import one_thread
-from botorch_bed.critics import Critic
-from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics.base import Critic, Surrogate
 from botorch_bed.inference import Observation, Posterior, condition
 from botorch_bed.models.priors import Prior, Targets, as_prior
 from botorch_bed.models.priors.targets import TargetSpec
@@ -34,8 +33,9 @@ from botorch_bed.models.simulators.pyro_likelihood import pyro_likelihood
 from botorch_bed.models.simulators.pyro_model import PyroSimulator
 from botorch_bed.models.simulators.pyro_prior import pyro_prior
 from botorch_bed.models.simulators.pyro_sites import PyroProgram
-from botorch_bed.models.simulators.rearranged import SomeOutcomes
+from botorch_bed.models.simulators.rearranged import SeparateRuns, SomeOutcomes
 from botorch_bed.predictive import NotGaussianError, Predictive, predict
+from botorch_bed.space import Design, DesignSpace
 
 
 class SimulatorModel(Model):
@@ -82,8 +82,8 @@ class SimulatorModel(Model):
                 on_failure=on_failure,
             )
         if num_outcomes is not None:
-            simulator = copy.copy(simulator)
-            simulator.num_outcomes = check_count("num_outcomes", num_outcomes, MAX_OUTCOMES)
+            count = check_count("num_outcomes", num_outcomes, MAX_OUTCOMES)
+            simulator = simulator.replace(num_outcomes=count)
         self.simulator = simulator
         numpy = simulator.numpy
         if log_likelihood is not None and not isinstance(log_likelihood, Likelihood):
@@ -98,7 +98,7 @@ class SimulatorModel(Model):
         self.likelihood = log_likelihood if simulator.on_failure == "raise" else None
         self.independent = independent
         # In a tuple, so that torch does not take it for a submodule that copies would share.
-        self.learned: tuple[Emulator, ...] = ()
+        self.learned: tuple[Surrogate, ...] = ()
         self.targets = None if targets is None else Targets(targets, self.prior, numpy=numpy)
 
     @classmethod
@@ -154,7 +154,7 @@ class SimulatorModel(Model):
         return self.prior.names
 
     @property
-    def emulator(self) -> Emulator | None:
+    def emulator(self) -> Surrogate | None:
         """The learned likelihood that earlier rounds left for later ones, if any."""
         return self.learned[0] if self.learned else None
 
@@ -166,6 +166,32 @@ class SimulatorModel(Model):
     @property
     def batch_shape(self) -> torch.Size:
         return torch.Size()
+
+    def runs_of(self, design: Tensor | Design) -> Design:
+        """How rows fall into runs, which are independent given theta.
+
+        Bare rows are all one run. With `independent=True` every row is a run of its own.
+        """
+        design = design if isinstance(design, Design) else Design.one_run(design)
+        return Design.row_by_row(design.rows) if self.independent else design
+
+    def over(self, design: Design) -> Self:
+        """The model that takes this design's bare rows, and simulates each of its runs apart."""
+        if self.runs_of(design).num_runs == self.runs_of(design.rows).num_runs:
+            return self
+        simulator = SeparateRuns(self.simulator, design.groups())
+        return self.replace(simulator=simulator, likelihood=None, learned=())
+
+    def remembering(self, critic: Critic | None) -> Self:
+        """The same model, which keeps this critic for later rounds if it is a surrogate."""
+        return self.replace(learned=(critic,)) if isinstance(critic, Surrogate) else self
+
+    def surrogate_for(self, space: DesignSpace, q: int) -> Surrogate | None:
+        """The surrogate that it keeps, if that holds for any q rows of this space."""
+        kept = self.emulator
+        if kept and kept.covers_space(space) and kept.covers_runs(q, promised=self.independent):
+            return kept
+        return None
 
     def sample_parameters(self, num_samples: int, *, seed: int | None = None) -> Tensor:
         """`num_samples x p` draws from the current belief."""
@@ -233,8 +259,7 @@ class SimulatorModel(Model):
             self.simulator, len(observation.design), max_simulations=max_simulations, n_jobs=n_jobs
         )
         posterior, learned = self.infer(runner, observation, None, resolve_seed(seed))
-        kept = (learned,) if isinstance(learned, Emulator) else self.learned
-        return self.replace(prior=posterior, learned=kept)
+        return self.replace(prior=posterior).remembering(learned)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("train_inputs", "train_targets"):
@@ -273,8 +298,8 @@ class SimulatorModel(Model):
     ) -> Observation:
         """A user's design and outcomes as tensors, or an error that says what is wrong."""
         if dim is None and isinstance(self.prior, Posterior) and self.prior.evidence:
-            dim = self.prior.evidence[0].design.shape[1]
-        return Observation.checked(self.simulator, design, y, skipped, dim)
+            dim = self.prior.evidence[0].design.rows.shape[1]
+        return Observation.checked(self.simulator, self.runs_of(as_design(design, dim)), y, skipped)
 
     def infer(
         self,
@@ -297,14 +322,11 @@ class SimulatorModel(Model):
             defer_check=defer_check,
             seed=seed,
         )
-        posterior.targets = self.targets
-        return posterior, learned
+        return posterior.with_targets(self.targets), learned
 
     def as_black_box(self) -> Self:
         """The same model with its likelihood and its gradients hidden."""
-        simulator = copy.copy(self.simulator)
-        simulator.differentiable = False
-        return self.replace(simulator=simulator, likelihood=None)
+        return self.replace(simulator=self.simulator.replace(differentiable=False), likelihood=None)
 
     def replace(self, **attributes: Any) -> Self:
         """A copy with some attributes changed, such as `independent=False`."""

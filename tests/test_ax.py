@@ -501,7 +501,7 @@ def test_a_trial_from_elsewhere_ends_a_plan():
 
 
 def test_an_interrupted_ask_of_a_stock_client_loses_no_row_of_the_plan(monkeypatch):
-    def interrupt(*arguments):
+    def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
     client = stock_client(DesignNode(line(), "y", q=3, method="even"))

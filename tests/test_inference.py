@@ -144,6 +144,20 @@ def test_the_loop_allows_for_what_is_pending_and_reuses_its_emulator(trained):
     assert_matches(loop.posterior(), *line_posterior(first, [1.0]))
 
 
+def test_reading_the_loops_model_runs_nothing_and_a_check_is_made_once():
+    loop = bed.DesignLoop(
+        line_model(independent=True), [-2, 2], method=QUICK, max_simulations=4000, seed=0
+    )
+    loop.tell(loop.ask(2), [0.5, -0.5])
+    spent = loop.num_simulations
+    assert loop.model is loop.model
+    assert loop.num_simulations == spent
+    assert loop.checked_model() is loop.model
+    assert (checked := loop.num_simulations) > spent
+    loop.posterior()
+    assert loop.num_simulations == checked
+
+
 def test_the_loop_stops_when_little_is_left_to_learn(trained):
     loop = bed.DesignLoop(trained, [-2, 2], seed=0, max_simulations=2000)
     loop.run(

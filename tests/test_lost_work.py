@@ -15,6 +15,7 @@ import botorch_bed as bed
 from botorch_bed.core.files import write_together
 from botorch_bed.core.seeding import generator
 from botorch_bed.critics import FlatCritic
+from botorch_bed.space import Design
 from botorch_bed.space.matching import without_rows
 
 
@@ -137,16 +138,16 @@ def test_a_told_row_answers_the_nearest_pending_one_unless_it_is_another(
     space, pending, told, left
 ):
     pending, told = (torch.tensor(rows, dtype=torch.float64)[:, None] for rows in (pending, told))
-    runs = without_rows([pending], told, space)[0]
-    assert torch.cat([told[:0], *runs]).flatten().tolist() == left
+    runs = without_rows(Design.one_run(pending), told, space)[0]
+    assert runs.rows.flatten().tolist() == left
 
 
 @given(st.integers(0, 1000), st.integers(1, 30), st.floats(-2, 2))
 def test_rows_that_were_all_done_late_leave_nothing_pending(seed, q, delay):
     plan = TIMES.sample(q, seed).round()
     told = (plan + delay)[torch.randperm(q, generator=generator(seed))]
-    runs, _, strays = without_rows(list(plan.split(4)), told, TIMES)
-    assert (runs, len(strays)) == ([], 0)
+    runs, _, strays = without_rows(Design(plan, torch.arange(q) // 4), told, TIMES)
+    assert (len(runs), len(strays)) == (0, 0)
 
 
 def test_a_candidate_done_a_little_late_leaves_its_pool():

@@ -12,7 +12,7 @@ from ax.core.experiment import Experiment
 from torch import Tensor
 
 from botorch_bed.ax.columns import Columns, Parameters
-from botorch_bed.ax.trials import Run, read_runs
+from botorch_bed.ax.trials import Run, design_of, read_runs
 from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import MAX_OUTCOMES, check_count
@@ -20,7 +20,7 @@ from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.methods import Method, as_method
 from botorch_bed.methods.sequential import DesignLoop, Policy
 from botorch_bed.model import SimulatorModel
-from botorch_bed.space import DesignSpace, LinearConstraint
+from botorch_bed.space import Design, DesignSpace, LinearConstraint
 
 ENVELOPE = Envelope(1, "Restore the experiment from a copy.", key="version")
 
@@ -113,41 +113,46 @@ class Campaign:
         return self.columns(experiment).space(fixed, self.min_gap, self.total_constraints)
 
     def loop(
-        self, experiment: Experiment, data: Data | None = None, growing: Container[int] = ()
+        self,
+        experiment: Experiment,
+        data: Data | None = None,
+        growing: Container[int] = (),
+        *,
+        fixed: Parameters | None = None,
+        issued: Sequence[tuple[int, Parameters]] = (),
     ) -> DesignLoop:
-        """A loop that has been told every outcome, and knows what is pending.
+        """A loop that has been told every outcome, knows what is pending, and keeps to `fixed`.
 
-        `growing` holds trials whose run has more trials to come.
+        `growing` holds trials whose run has more trials to come. `issued` holds rows, with their
+        runs, that are pending though they are not trials yet.
         """
-        model, space = self.model, self.space(experiment, {})
+        model, space, columns = self.model, self.space(experiment, {}), self.columns(experiment)
         runs = read_runs(
             experiment,
             experiment.lookup_data() if data is None else data,
-            self.columns(experiment),
+            columns,
             self.outcomes,
             model.simulator.on_failure == "missing",
         )
-        units = [(m,) for run in runs for m in run] if model.independent else runs
+        measurements = [m for run in runs for m in run]
+        design = design_of([(i, m.row) for i, run in enumerate(runs) for m in run], space.dim)
+        groups = model.runs_of(design).groups()
+        units = [tuple(measurements[i] for i in group.tolist()) for group in groups]
         units = [unit for unit in units if any(m.has_data for m in unit)]
-        unfinished = [
-            unit
-            for unit in units
-            if not model.independent and any(m.pending or m.trial in growing for m in unit)
-        ]
+        growing = () if model.independent else growing  # later rows cannot join a row's own run
+        unfinished = [unit for unit in units if any(m.pending or m.trial in growing for m in unit)]
         loop = self._settle(space, [unit for unit in units if unit not in unfinished])
         if unfinished:
             loop = self._preview(loop, unfinished)
-        waiting = ([m.row for m in run if m.pending] for run in runs)
-        loop.space, loop.pending_runs = space, [_tensor(rows) for rows in waiting if rows]
+        pending = design[torch.tensor([m.pending for m in measurements], dtype=torch.bool)]
+        pending += design_of([(run, columns.row(row)) for run, row in issued], space.dim)
+        loop.resume(self.space(experiment, fixed) if fixed else space, pending)
         return loop
 
     def ask(self, loop: DesignLoop, q: int, *purpose: int) -> Tensor:
-        usual, loop.seed = loop.seed, self.ask_seed(*purpose)
-        try:
-            design = loop.ask(q)
-        finally:
-            loop.seed = usual
-        self._check_num_outcomes(loop.model)
+        """The emulator is checked after each ask, for the sake of the next."""
+        design = loop.ask(q, seed=self.ask_seed(*purpose))
+        self._check_num_outcomes(loop.checked_model())
         return design
 
     def to_dict(self) -> dict[str, Any]:
@@ -218,7 +223,7 @@ class Campaign:
         """A run's rows count jointly, so one that is still under way is told only to a copy."""
         if self._previewed is None or self._previewed[0] != unfinished:
             loop = copy.copy(settled)
-            loop.pending_runs = []
+            loop.resume(loop.space, Design.one_run(loop.design[:0]))
             for run in unfinished:
                 _tell(loop, run)
             self._previewed = (unfinished, loop)

@@ -4,10 +4,8 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import torch
 from ax.core.arm import Arm
 from ax.core.data import Data
 from ax.core.experiment import Experiment
@@ -19,6 +17,7 @@ from ax.generation_strategy.transition_criterion import PausingCriterion, Transi
 
 from botorch_bed.ax.campaign import Campaign
 from botorch_bed.ax.columns import Parameters
+from botorch_bed.ax.handout import Ask, Handout, Plan
 from botorch_bed.ax.trials import LABEL, label_of, next_run_number
 from botorch_bed.core.errors import BedWarning, InputError
 from botorch_bed.core.estimate import Estimate
@@ -28,39 +27,6 @@ from botorch_bed.methods import Method
 from botorch_bed.methods.sequential import DesignLoop, Policy
 from botorch_bed.model import SimulatorModel
 from botorch_bed.space import LinearConstraint
-
-
-@dataclass
-class _Plan:
-    """One joint design, which Ax takes a row at a time."""
-
-    run: int = -1
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    fixed: dict[str, Any] = field(default_factory=dict)
-    position: int = 0
-
-    def end(self) -> None:
-        self.position = max(self.position, len(self.rows))
-
-
-class _Ask(NamedTuple):
-    """A client wants plans of up to q rows, until the experiment has `num_trials` trials."""
-
-    q: int
-    num_trials: int
-
-
-@dataclass
-class _Handout:
-    """`issued` holds the rows of Ax's present call, by run: they are not trials until it ends.
-
-    `before` is the plan as that call found it.
-    """
-
-    plan: _Plan = field(default_factory=_Plan)
-    before: _Plan = field(default_factory=_Plan)
-    issued: dict[int, list[Parameters]] = field(default_factory=dict)
-    ask: _Ask | None = None
 
 
 class DesignNode(ExternalGenerationNode):
@@ -117,7 +83,7 @@ class DesignNode(ExternalGenerationNode):
         super().__init__(name, should_deduplicate=False, transition_criteria=transition_criteria)
         self._pausing_criteria = list(pausing_criteria or ())
         self.campaign, self.q = campaign, check_count("q", q, MAX_MEASUREMENTS)
-        self._handout = _Handout()
+        self._handout = Handout()
 
     def to_dict(self) -> dict[str, Any]:
         """What Ax saves of this node."""
@@ -145,27 +111,16 @@ class DesignNode(ExternalGenerationNode):
 
     @contextmanager
     def planning(self, q: int, total: int | None = None) -> Iterator[None]:
-        """Within this block Ax wants `total` trials, by default q, in plans of up to q.
-
-        No earlier plan serves them, and what is left of theirs serves no later ask.
-        """
-        handout, experiment = self._handout, self.experiment
+        """Within this block Ax wants `total` trials, by default q, in new plans of up to q."""
+        experiment = self.experiment
         self.update_generator_state(experiment, experiment.lookup_data())
-        handout.plan.end()
-        handout.ask = _Ask(q, len(experiment.trials) + (q if total is None else total))
-        try:
+        num_trials = len(experiment.trials) + (q if total is None else total)
+        with self._handout.serving(Ask(q, num_trials)):
             yield
-        finally:
-            handout.plan.end()
-            handout.ask = None
 
     def update_generator_state(self, experiment: Experiment, data: Data) -> None:
         """Ax calls this once at the start of each request for trials."""
-        handout, saved = self._handout, self._latest_plan(experiment)
-        handout.issued = {}
-        if (saved.run, saved.position) > (handout.plan.run, handout.plan.position):
-            handout.plan = saved
-        handout.before = replace(handout.plan)
+        self._handout.begin_call(self._latest_plan(experiment))
 
     def get_next_candidate(self, pending_parameters: list[Parameters]) -> Parameters:
         return self._gen(self.experiment).arms[0].parameters
@@ -186,19 +141,11 @@ class DesignNode(ExternalGenerationNode):
         began, handout = time.monotonic(), self._handout
         fixed = dict(fixed_features.parameters) if fixed_features else {}
         if not _serves(handout.plan, experiment, fixed):
-            try:
-                handout.plan = self._new_plan(experiment, data, fixed)
-            except BaseException:
-                # Ax drops all the rows of a call that fails, so they are still to be handed out.
-                handout.plan = replace(handout.before)
-                raise
-        plan = handout.plan
-        arm = Arm(plan.rows[plan.position])
+            handout.replan(lambda: self._new_plan(experiment, data, fixed))
+        plan, arm = handout.plan, Arm(handout.take())
         label: dict[str, Any] = {"run": plan.run, "position": plan.position}
         if plan.position == 0 and handout.ask is None:
             label |= {"rows": plan.rows, "fixed": plan.fixed, "maker": self._maker}
-        plan.position += 1
-        handout.issued.setdefault(plan.run, []).append(arm.parameters)
         return GeneratorRun(
             arms=[arm],
             # With an int here, Ax's SQL storage loads the trial without its arm.
@@ -208,26 +155,21 @@ class DesignNode(ExternalGenerationNode):
             candidate_metadata_by_arm_signature={arm.signature: {LABEL: label}},
         )
 
-    def _new_plan(self, experiment: Experiment, data: Data | None, fixed: dict[str, Any]) -> _Plan:
+    def _new_plan(self, experiment: Experiment, data: Data | None, fixed: dict[str, Any]) -> Plan:
         campaign, handout = self.campaign, self._handout
-        columns, space = campaign.columns(experiment), campaign.space(experiment, fixed)
+        columns = campaign.columns(experiment)
         warn_of_outcome_constraints(experiment)
-        loop = campaign.loop(experiment, data)
-        loop.space = space
-        loop.pending_runs += [
-            torch.tensor([columns.row(row) for row in rows], dtype=torch.float64)
-            for rows in handout.issued.values()
-        ]
+        loop = campaign.loop(experiment, data, fixed=fixed, issued=handout.issued)
         run = max(next_run_number(experiment), handout.plan.run + 1)
         design = campaign.ask(loop, self._plan_size(experiment), len(experiment.trials), run)
         rows = [columns.parameterization(row) for row in design.tolist()]
         for row in rows:
             # Ax itself checks only the types.
             experiment.search_space.check_membership(row, raise_error=True)
-        return _Plan(run, rows, fixed)
+        return Plan(run, rows, fixed)
 
     def _plan_size(self, experiment: Experiment) -> int:
-        ask, num_issued = self._handout.ask, sum(map(len, self._handout.issued.values()))
+        ask, num_issued = self._handout.ask, len(self._handout.issued)
         if ask is None:
             return 1 if isinstance(self.campaign.method, Policy) else self.q
         # The node's criteria may let Ax take fewer than were asked for.
@@ -239,20 +181,20 @@ class DesignNode(ExternalGenerationNode):
         method = self.campaign.method
         return f"{self.name}: {method if isinstance(method, str) else type(method).__name__}"
 
-    def _latest_plan(self, experiment: Experiment) -> _Plan:
+    def _latest_plan(self, experiment: Experiment) -> Plan:
         """The first trial of a plan carries all of it, so another process can hand out the rest."""
-        plan = _Plan()
+        plan = Plan()
         for _, trial in sorted(experiment.trials.items()):
             label = label_of(trial)
             if label.get("position") == 0:
-                plan = _Plan(label["run"], label.get("rows", []), label.get("fixed", {}))
+                plan = Plan(label["run"], label.get("rows", []), label.get("fixed", {}))
                 if len(plan.rows) != self.q or label.get("maker", self._maker) != self._maker:
-                    plan.end()
+                    plan = plan.ended()
             if label.get("run") == plan.run and "position" in label:
-                plan.position = max(plan.position, label["position"] + 1)
+                plan = plan.advanced_to(label["position"] + 1)
             else:
                 # The rest was planned without this trial, and may break a gap or a total with it.
-                plan.end()
+                plan = plan.ended()
         return plan
 
     def _loop(self) -> DesignLoop:
@@ -285,7 +227,7 @@ def warn_of_outcome_constraints(experiment: Experiment) -> None:
         )
 
 
-def _serves(plan: _Plan, experiment: Experiment, fixed: Parameters) -> bool:
+def _serves(plan: Plan, experiment: Experiment, fixed: Parameters) -> bool:
     return (
         plan.position < len(plan.rows)
         and plan.fixed == fixed

@@ -10,12 +10,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from ax.core.base_trial import BaseTrial
 from ax.core.data import Data
 from ax.core.experiment import Experiment
 
 from botorch_bed.ax.columns import Columns
 from botorch_bed.core.errors import BedWarning, InputError
+from botorch_bed.space import Design
 
 LABEL = "botorch_bed"
 
@@ -86,6 +88,12 @@ def read_runs(
             stacklevel=2,
         )
     return [tuple(run) for run in runs.values()]
+
+
+def design_of(rows: Sequence[tuple[int, Sequence[float]]], dim: int) -> Design:
+    """From pairs of a run and a row."""
+    values = torch.tensor([row for _, row in rows], dtype=torch.float64).reshape(-1, dim)
+    return Design(values, torch.tensor([run for run, _ in rows], dtype=torch.long))
 
 
 def check_finite(index: int, name: str, value: float) -> None:

@@ -96,7 +96,7 @@ def design(
     plotter = Runner(model.simulator, q, max_simulations=for_plot, n_jobs=n_jobs)
     add_picture(out / CONVERGENCE_PLOT, plot_convergence(result).png(), record)
     if result.interrupted:
-        plotter.num_simulations = for_plot  # whoever pressed Ctrl-C will not wait for more
+        plotter.charge(for_plot)  # whoever pressed Ctrl-C will not wait for more
     picture = draw_design(result, names, plotter, split_seed(seed, "plot"))
     add_picture(out / DESIGN_PLOT, picture.png(), record)
     spent = {"the search": pilot.num_simulations + result.num_simulations}

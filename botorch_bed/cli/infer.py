@@ -16,7 +16,7 @@ from botorch_bed.cli.matching import Run, match_to_plan
 from botorch_bed.cli.tables import summary_table
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import write_atomically
-from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics.base import Surrogate
 from botorch_bed.inference import Posterior
 from botorch_bed.methods.result import DesignResult
 from botorch_bed.methods.storage import read_record, read_result
@@ -71,9 +71,8 @@ def infer(
     checker = Runner(model.simulator, len(plan), max_simulations=max_simulations)
     if not reestimate:
         result.check_simulator(folder, checker)
-    # An emulator is only ever fitted to rows that have passed a test of independence.
-    independent = model.independent or isinstance(result.critic, Emulator)
-    run = match_to_plan(plan, found, space, independent=independent)
+    by_row = isinstance(result.critic, Surrogate) and result.critic.by_row
+    run = match_to_plan(plan, found, space, independent=model.independent or by_row)
     typer.echo(_account(plan, run, space.names))
     posterior = result.posterior(
         run.y,

@@ -1,6 +1,5 @@
 """From the words on a command line to a model and a design space."""
 
-import copy
 import runpy
 import sys
 import traceback
@@ -49,8 +48,7 @@ class Setup:
         if self.independent is not None:
             model = model.replace(independent=self.independent)
         if self.on_failure not in (None, model.simulator.on_failure):
-            simulator = copy.copy(model.simulator)
-            simulator.on_failure = self.on_failure or "raise"
+            simulator = model.simulator.replace(on_failure=self.on_failure)
             # A likelihood says nothing of failures.
             model = model.replace(simulator=simulator, likelihood=None)
         return model

@@ -20,7 +20,9 @@ _FLAT_START = 1 / 3
 class OutOfTime(BedError):
     """Abandons work at the limit. `num_simulations` were run that nobody has counted yet."""
 
-    num_simulations = 0
+    def __init__(self, num_simulations: int = 0) -> None:
+        super().__init__()
+        self.num_simulations = num_simulations
 
 
 @dataclass
@@ -30,6 +32,9 @@ class TimeLimit:
     end: float = math.inf
     grace: float = 0.0
     was_reached: bool = False
+
+    def reach(self) -> None:
+        self.was_reached = True
 
 
 _LIMIT: ContextVar[TimeLimit | None] = ContextVar("time limit", default=None)
@@ -54,7 +59,7 @@ def seconds_to_abandon() -> float:
 
 def cut_short() -> None:
     """Record that less was done than would have been without the limit."""
-    _current().was_reached = True
+    _current().reach()
 
 
 def check_time(needed: float = 0.0) -> None:

@@ -9,10 +9,14 @@ from torch import Tensor, nn
 
 from botorch_bed.mi_bounds import Bound
 from botorch_bed.models.priors import Prior, Targets
+from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 CriticFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
+DrawRows = Callable[[int, int], Tensor]  # from a count and a seed to that many design rows
 _NUM_CONTRASTIVE = 31
+# Of a variable's range: a measurement taken just past a bound should not cost a new surrogate.
+_MARGIN = 0.02
 
 
 class Critic(nn.Module, ABC):
@@ -47,6 +51,54 @@ class Critic(nn.Module, ABC):
     @classmethod
     @abstractmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self: ...
+
+
+class Surrogate(Critic):
+    """A critic whose score is a learned log-likelihood, so it serves any prior and later rounds.
+
+    It takes rows in `space`, and `explored` says that it was trained over all of that, not just at
+    some rows. `run_length` is the number of rows in the runs that it learned from. `by_row` says
+    that it is a sum over rows, and so is only fitted to rows that have been tested as independent.
+    """
+
+    by_row = False
+
+    def __init__(self, space: DesignSpace, explored: bool, run_length: int | None) -> None:
+        super().__init__()
+        self.space, self.explored, self.run_length = space, explored, run_length
+
+    @abstractmethod
+    def sample(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
+        """`n x q x m` outcomes in the user's units, as a simulator would give."""
+
+    @abstractmethod
+    def refined(
+        self, runner: Runner, prior: Prior, theta: Tensor, draw_rows: DrawRows, seed: int
+    ) -> Self:
+        """A copy fitted further, on a run of `runner.q` rows for each of `n x p` thetas.
+
+        It must still hold over the rest of `prior`, and may spend some of the runs on that.
+        """
+
+    def covers_rows(self, rows: Tensor) -> bool:
+        """Whether it can take these rows. Unless it is `explored`, it needs checking at them."""
+        space, (low, high) = self.space, self.space.bounds
+        margin = _MARGIN * (high - low)
+        inside = ((rows >= low - margin) & (rows <= high + margin)).all(1)
+        if not (inside | (rows[:, None] == space.fixed).all(2).any(1)).all():
+            return False
+        return bool((rows > 0)[:, [name in space.log_scale for name in space.names]].all())
+
+    def covers_space(self, space: DesignSpace) -> bool:
+        """Whether it was trained over all of this space, so that a search can rely on it."""
+        if not self.explored or self.space.names != space.names:
+            return False
+        (low, high), (least, most) = self.space.bounds, space.bounds
+        return bool((low <= least).all() and (high >= most).all())
+
+    def covers_runs(self, length: int, *, promised: bool) -> bool:
+        """Without a promise of independence, only the length that was tested is known to hold."""
+        return promised or length == self.run_length
 
 
 CriticFactory = Callable[[Prior, Targets | None, DesignSpace, Tensor], Critic]

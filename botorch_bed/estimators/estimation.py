@@ -1,5 +1,6 @@
 """What is a given design worth?"""
 
+import math
 import warnings
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
@@ -12,15 +13,22 @@ from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic, CriticFunction
+from botorch_bed.critics.emulator.first_fit import fit_at
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.estimators import ESTIMATORS, TermEstimator
 from botorch_bed.estimators.held_out import bound_terms, summarize
-from botorch_bed.inference.by_emulator import fit_at
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.independence import rows_are_independent
 
 _FEWEST_RUNS, _FEWEST_IN_A_HURRY = 50, 16
+# Held-out runs, by the most rows that they are for: long designs are dear to score.
+_HELD_OUT_RUNS = {100: 2000, 1000: 1000, math.inf: 500}
+_DEFAULT_BUDGET = 100_000
+# An emulator learns from every row of a run, so it needs fewer runs than a critic of whole ones.
+_EMULATOR_RUNS, _CRITIC_RUNS, _CRITIC_STEPS = 15_000, 40_000, 2000
+# With a promise of independence runs can be short, since only so many measurements are kept.
+_MOST_PROMISED_ROWS = 64
 
 
 @runtime_checkable
@@ -102,7 +110,7 @@ def warn_of_note(estimate: Estimate) -> None:
 
 def held_out_size(q: int, max_simulations: int | None) -> int:
     """How many simulations to keep back for a final estimate."""
-    most = 2000 if q <= 100 else 1000 if q <= 1000 else 500
+    most = next(count for rows, count in _HELD_OUT_RUNS.items() if q <= rows)
     return min(most, (max_simulations or 8 * most) // 8)
 
 
@@ -115,7 +123,9 @@ def learn_critic(
         by_row = rows_are_independent(
             runner, model.prior, design, design.roll(1, 0), promised=model.independent, seed=seed
         )
-    count = min(runner.affordable(100_000) - reserve, 15_000 if by_row else 40_000)
+    count = min(
+        runner.affordable(_DEFAULT_BUDGET) - reserve, _EMULATOR_RUNS if by_row else _CRITIC_RUNS
+    )
     if count < 2 * _FEWEST_RUNS:
         raise BudgetError(
             f"max_simulations={runner.max_simulations} leaves too few to train a critic on. "
@@ -123,10 +133,10 @@ def learn_critic(
         )
     count = runner.in_time(count, 2 * _FEWEST_RUNS)
     if by_row:
-        length = min(len(design), 64) if model.independent else len(design)
+        length = min(len(design), _MOST_PROMISED_ROWS) if model.independent else len(design)
         return fit_at(runner, model.prior, design, count, length, seed)
     return CriticRecipe().fit(
-        runner, model.prior, model.targets, design, count=count, seed=seed, num_steps=2000
+        runner, model.prior, model.targets, design, count=count, seed=seed, num_steps=_CRITIC_STEPS
     )
 
 

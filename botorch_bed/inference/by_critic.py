@@ -1,5 +1,6 @@
 """Posteriors from a critic of whole runs, refined where its training had little to go on."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -16,10 +17,12 @@ from botorch_bed.inference.state_odds import NUM_RUNS, with_state_odds
 from botorch_bed.mi_bounds import InfoNCE
 from botorch_bed.models.priors import DrawsPrior, Prior
 from botorch_bed.models.simulators import Runner
+from botorch_bed.space import Design
 
 _FIT_RUNS, _REFINE_RUNS, _CHECK_RUNS = 30_000, 12_000, 500
 _FEWEST_TO_REFINE = 1000
-_TOLERANCE = 0.3
+_REFINE_STEPS = 700  # a narrow region is learned sooner than the whole prior
+_TOLERANCE = 0.3  # in the posterior's standard deviations
 _MOST_REFINEMENTS = 3
 # The contrastive term makes the score a true ratio even where the prior has no known density.
 _RECIPE = CriticRecipe(bound=InfoNCE())
@@ -43,7 +46,7 @@ def infer_by_critic(
         return _infer(runner, prior, belief, critic, design, y, skipped, seed)
     with runner.keeping(min(NUM_RUNS, runner.affordable(5 * NUM_RUNS) // 5)):
         posterior, critic = _infer(runner, prior, belief, None, design, y, skipped, seed)
-    run, seed = Evidence(critic, design, y), split_seed(seed, "state odds")
+    run, seed = Evidence(critic, Design.one_run(design), y), split_seed(seed, "state odds")
     return with_state_odds(runner, belief, posterior, run, skipped, seed), critic
 
 
@@ -63,7 +66,7 @@ def _infer(
         source = prior.covering
         recipe = CriticRecipe() if source.normalized else _RECIPE
         critic = recipe.fit(runner, source, None, design, count=count, seed=seed, skipped=skipped)
-    evidence = Evidence(critic, design, y)
+    evidence = Evidence(critic, Design.one_run(design), y)
     posterior, trained_on = belief.updated(evidence, seed), prior
     for attempt in range(_MOST_REFINEMENTS):
         own_seed = split_seed(seed, "refine", attempt)
@@ -78,8 +81,8 @@ def _infer(
         ):
             break
         trained_on = DrawsPrior(posterior.widened(4 * count, own_seed), prior.names)
-        local = fit(prior=trained_on, count=count, seed=own_seed, num_steps=700)
-        fine = Evidence(local, design, y, holds_at=partial(_is_typical, trained_on))
+        local = fit(prior=trained_on, count=count, seed=own_seed, num_steps=_REFINE_STEPS)
+        fine = replace(evidence, critic=local, holds_at=partial(_is_typical, trained_on))
         posterior, evidence = _swapped(posterior, belief, evidence, fine, own_seed), fine
     return posterior, critic
 
@@ -88,8 +91,8 @@ def _error(
     runner: Runner, posterior: Posterior, evidence: Evidence, skipped: Tensor, seed: int
 ) -> float:
     theta = posterior.sample(check_size(runner, _CHECK_RUNS), seed)
-    y = runner.run(theta, evidence.design, seed).masked_fill(skipped, torch.nan)
-    return posterior_error(evidence.critic, posterior, theta, y, evidence.design)
+    y = runner.run(theta, evidence.design.rows, seed).masked_fill(skipped, torch.nan)
+    return posterior_error(evidence.critic, posterior, theta, y, evidence.design.rows)
 
 
 def _is_typical(region: Prior, theta: Tensor) -> Tensor:

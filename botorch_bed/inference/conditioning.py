@@ -7,11 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from botorch_bed.core.arrays import ArrayLike, as_design, as_float64, as_observation
+from botorch_bed.core.arrays import ArrayLike, as_float64, as_observation
 from botorch_bed.core.errors import BedWarning, InputError
 from botorch_bed.core.seeding import split_seed
-from botorch_bed.critics import Critic
-from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics.base import Critic, Surrogate
 from botorch_bed.inference.by_critic import infer_by_critic
 from botorch_bed.inference.by_emulator import infer_by_emulator
 from botorch_bed.inference.diagnostics import find_outlier
@@ -22,28 +21,24 @@ from botorch_bed.models.simulators import Likelihood, Runner, Simulator
 from botorch_bed.models.simulators.agreement import check_likelihood
 from botorch_bed.models.simulators.checks import check_simulator
 from botorch_bed.models.simulators.independence import rows_are_independent
+from botorch_bed.space import Design
 
 _PREDICTIVE_RUNS, _FEWEST_PREDICTIVE = 100, 8
 
 
 @dataclass(frozen=True)
 class Observation:
-    """One run: its design, its `q x m` outcomes, and which of those were not measured."""
+    """A design, its `q x m` outcomes, and which of those were not measured."""
 
-    design: Tensor
+    design: Design
     y: Tensor
     skipped: Tensor
 
     @classmethod
     def checked(
-        cls,
-        simulator: Simulator,
-        design: ArrayLike,
-        y: ArrayLike,
-        skipped: ArrayLike | None,
-        dim: int | None,
+        cls, simulator: Simulator, design: Design, y: ArrayLike, skipped: ArrayLike | None
     ) -> "Observation":
-        rows = as_design(design, dim)
+        rows = design.rows
         num_outcomes, can_fail = simulator.num_outcomes, simulator.on_failure == "missing"
         if (blanks := simulator.blanks(rows)) is not None:
             num_outcomes = blanks.shape[1]
@@ -61,7 +56,7 @@ class Observation:
         if mask.all():
             raise InputError("Every measurement is marked as skipped. Give at least one outcome.")
         as_observation(values.masked_fill(mask, 0.0), len(rows), num_outcomes, allow_nan=can_fail)
-        return cls(rows, values.masked_fill(mask, torch.nan), mask)
+        return cls(design, values.masked_fill(mask, torch.nan), mask)
 
 
 def condition(
@@ -71,7 +66,7 @@ def condition(
     *,
     likelihood: Likelihood | None,
     independent: bool,
-    emulator: Emulator | None,
+    emulator: Surrogate | None,
     critic: Critic | None,
     seed: int,
     defer_check: bool = False,
@@ -80,8 +75,8 @@ def condition(
 
     `critic` is one already trained for this very design and prior, an emulator included.
     """
-    design, y, skipped = observation.design, observation.y, observation.skipped
-    taken = ~skipped.any(1)
+    runs, y, skipped = observation.design, observation.y, observation.skipped
+    design, taken = runs.rows, ~skipped.any(1)
     whole_rows = bool((skipped.all(1) | taken).all())
     if critic is None and emulator is None and not isinstance(prior, Posterior):
         check_simulator(runner, prior, design, split_seed(seed, "checks"))
@@ -95,18 +90,18 @@ def condition(
             check_likelihood(
                 runner, prior, likelihood, design, seed, independent=independent, share=1 / 5
             )
-        if likelihood is not None and (taken.all() or (independent and whole_rows)):
-            evidence = Evidence(likelihood, design[taken], y[taken], by_row=independent)
+        if likelihood is not None and whole_rows and not runs.cuts_a_run(taken):
+            evidence = Evidence(likelihood, runs[taken], y[taken], by_row=independent)
             posterior, learned = belief.updated(evidence, seed), critic
         elif whole_rows and _is_by_row(runner, prior, design, independent, emulator, critic, seed):
-            reusable = critic if isinstance(critic, Emulator) else emulator
-            if reusable is not None and not independent and reusable.run_length != len(design):
+            reusable = critic if isinstance(critic, Surrogate) else emulator
+            if reusable and not reusable.covers_runs(len(design), promised=independent):
                 reusable = None
             posterior, learned = infer_by_emulator(
                 runner,
                 belief,
                 reusable,
-                design[taken],
+                runs[taken],
                 y[taken],
                 run=None if independent else design,
                 defer=defer_check and independent,
@@ -117,7 +112,7 @@ def condition(
                 critic is not None
                 and critic.targets is None
                 and taken.all()
-                and not isinstance(critic, Emulator)
+                and not isinstance(critic, Surrogate)
             )
             posterior, learned = infer_by_critic(
                 runner, prior, critic if usable else None, design, y, skipped, seed
@@ -144,12 +139,12 @@ def _is_by_row(
     prior: Prior,
     design: Tensor,
     promised: bool,
-    emulator: Emulator | None,
+    emulator: Surrogate | None,
     critic: Critic | None,
     seed: int,
 ) -> bool:
     if critic is not None:
-        return isinstance(critic, Emulator)
+        return isinstance(critic, Surrogate)
     if promised and emulator is not None:
         return True
     return rows_are_independent(

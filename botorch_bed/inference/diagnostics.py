@@ -13,6 +13,8 @@ from botorch_bed.models.simulators import Runner
 _STEP = 0.05
 _SIGNIFICANT = 3.5
 _FEWEST_CHECKED = 16
+# Beyond this share of the prior, whatever was trained on it has had few simulations to learn from.
+_USUAL = 0.99
 # Errors of a learned likelihood, in the posterior's standard deviations.
 _ALARMING, _RUINOUS = 0.5, 1.0
 
@@ -42,7 +44,7 @@ def find_outlier(y: Tensor, simulated: Tensor, design: Tensor) -> str | None:
     )
 
 
-def is_unusual(posterior: Prior, prior: Prior, share: float) -> bool:
+def is_unusual(posterior: Prior, prior: Prior, share: float = _USUAL) -> bool:
     """Whether the posterior lies further out than `share` of the prior's draws."""
     centre = posterior.reference_draws.median(0, keepdim=True).values
     return bool(prior.distance(centre) > prior.distance(prior.reference_draws).quantile(share))

@@ -1,5 +1,6 @@
 """The belief about theta after observations. It serves as the prior of the next round."""
 
+import copy
 import math
 import warnings
 from collections.abc import Sequence
@@ -65,6 +66,14 @@ class Posterior(Prior):
         for index, part in enumerate(evidence):
             posterior = posterior.updated(part, split_seed(seed, index))
         return posterior
+
+    def with_targets(self, targets: Targets | None) -> "Posterior":
+        """The same belief, whose summary and plots show these targets too."""
+        if (self.targets and self.targets.spec) is (targets and targets.spec):
+            return self
+        clone = copy.copy(self)
+        clone.targets = targets
+        return clone
 
     def widened(self, count: int, seed: int) -> Tensor:
         """Draws about twice as spread out, within the base's support: where to train further."""

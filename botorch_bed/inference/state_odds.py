@@ -33,7 +33,7 @@ def with_state_odds(
     theta = belief.covering.sample(
         max(_FEWEST_RUNS, min(NUM_RUNS, runner.affordable(NUM_RUNS))), seed
     )
-    y = runner.run(theta, run.design, seed).masked_fill(skipped, torch.nan)
+    y = runner.run(theta, run.design.rows, seed).masked_fill(skipped, torch.nan)
     states, labels = belief.states(theta).unique(dim=0, return_inverse=True)
     by_critic = _log_masses(posterior, states) - _log_masses(belief, states)
     by_critic = by_critic - by_critic.max()

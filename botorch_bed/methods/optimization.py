@@ -15,8 +15,7 @@ from botorch_bed.core.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.core.progress import Progress
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.core.threads import one_thread
-from botorch_bed.critics import Critic
-from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics.base import Critic, Surrogate
 from botorch_bed.estimators.estimation import (
     held_out_size,
     held_out_terms,
@@ -80,18 +79,18 @@ def optimize_design(
     space, q, searcher = as_space(space), check_count("q", q, MAX_MEASUREMENTS), as_method(method)
     space.check(q)
     recorder = Recorder(model.simulator)
-    runner = Runner(
-        model.simulator,
-        q,
-        max_simulations=max_simulations,
-        n_jobs=n_jobs,
-        cache=cache,
-        recorder=recorder,
-    )
-    reserve = held_out_size(q, runner.max_simulations)
     paced = _PACED_SHARE * seconds if seconds < math.inf else None
     with Progress("Designing", "simulations", progress) as shown:
-        runner.on_progress = shown.advance
+        runner = Runner(
+            model.simulator,
+            q,
+            max_simulations=max_simulations,
+            n_jobs=n_jobs,
+            cache=cache,
+            recorder=recorder,
+            on_progress=shown.advance,
+        )
+        reserve = held_out_size(q, runner.max_simulations)
         task = Task(
             model, space, q, runner, runner.resolve_seed(seed), reserve, paced, shown, began
         )
@@ -101,7 +100,7 @@ def optimize_design(
             if not task.history:
                 raise
             result = _interrupted(task, searcher)
-    result.witness = recorder.witness()
+    result = replace(result, witness=recorder.witness())
     if result.interrupted:
         warnings.warn("Interrupted. This is the best design so far.", BedWarning, stacklevel=3)
     elif result.timed_out:
@@ -141,7 +140,7 @@ def _search_and_judge(task: Task, method: Method, seconds: float) -> DesignResul
     if timed_out and not eig.saturated:
         # No EIG is below 0, so that is the better bound.
         eig = replace(eig, note=_MORE_TIME) if eig.value > 0 else _UNJUDGED
-    if not finished and isinstance(critic, Emulator):
+    if not finished and isinstance(critic, Surrogate) and critic.by_row:
         critic = None  # the rows of this design were never tested for independence
     return _result(task, found._replace(critic=critic), eig, timed_out=timed_out)
 

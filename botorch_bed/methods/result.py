@@ -15,7 +15,6 @@ from botorch_bed.core.limits import check_count
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic
-from botorch_bed.critics.emulator import Emulator
 from botorch_bed.estimators.estimation import held_out_size, held_out_terms, learn_critic
 from botorch_bed.estimators.held_out import summarize
 from botorch_bed.inference import Calibration, Posterior
@@ -25,7 +24,7 @@ from botorch_bed.methods.storage import another_model, read_result, write_result
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.witness import Recorder, Witness
-from botorch_bed.space import DesignSpace
+from botorch_bed.space import Design, DesignSpace
 
 _RUNS_TO_RECHECK = 200
 # A bound from fresh runs must differ from the saved one by this many standard errors, and nats.
@@ -53,6 +52,11 @@ class DesignResult:
     history: list[Checkpoint] = field(repr=False)
     timed_out: bool = False
     witness: Witness | None = field(default=None, repr=False)
+
+    @property
+    def run(self) -> Tensor:
+        """The run of each row of `design`, counting from 0. All are one run of the simulator."""
+        return Design.one_run(self.design).run.to(self.design.device)
 
     @one_thread()
     def posterior(
@@ -82,8 +86,8 @@ class DesignResult:
             n_jobs=n_jobs,
         )
         seed = split_seed(self.seed, "posterior") if seed is None else resolve_seed(seed)
-        self._warn_if_far_outside(observation.design)
-        as_planned = torch.equal(observation.design, plan)
+        self._warn_if_far_outside(observation.design.rows)
+        as_planned = torch.equal(observation.design.rows, plan)
         if self.critic is not None and (change := self._find_change(runner)):
             warnings.warn(
                 f"The simulator is not the one that this design was found with: {change}. Its EIG "
@@ -92,11 +96,7 @@ class DesignResult:
                 stacklevel=3,
             )
             return self.model.infer(runner, observation, None, seed)[0]
-        model = (
-            self.model.replace(learned=(self.critic,))
-            if isinstance(self.critic, Emulator)
-            else self.model
-        )
+        model = self.model.remembering(self.critic)
         if as_planned and model.likelihood is None and not observation.skipped.any():
             return model.infer(runner, observation, self._critic_of_theta(runner, seed), seed)[0]
         return model.infer(runner, observation, None, seed)[0]

@@ -16,22 +16,19 @@ from botorch_bed.core.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic
-from botorch_bed.critics.emulator import Emulator
 from botorch_bed.estimators.estimation import held_out_terms, learn_critic
 from botorch_bed.estimators.held_out import summarize
 from botorch_bed.inference import Posterior
-from botorch_bed.inference.by_emulator import rows_under, verified
+from botorch_bed.inference.by_emulator import GROWTH_BETWEEN_CHECKS, rows_under, verified
 from botorch_bed.methods import Auto, EmulatorDesign, Found, Method, Task, as_method
 from botorch_bed.methods.optimization import search
 from botorch_bed.methods.reuse import ReusedEmulator
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
-from botorch_bed.models.simulators.rearranged import SeparateRuns
-from botorch_bed.space import DesignSpace, as_space
+from botorch_bed.space import Design, DesignSpace, as_space
 from botorch_bed.space.matching import without_rows
 
 _GAIN_RUNS = 500
-_GROWTH_BETWEEN_CHECKS = 1.3
 
 
 @runtime_checkable
@@ -62,7 +59,7 @@ class DesignLoop:
         self._model, self.space = model, space.without_fixed()
         self.method = method if isinstance(method, Policy) else as_method(method)
         self.max_simulations, self.seed, self.n_jobs = max_simulations, resolve_seed(seed), n_jobs
-        self.pending_runs: list[Tensor] = [space.fixed] if len(space.fixed) else []
+        self._pending = Design.one_run(space.fixed)
         self.design = torch.zeros(0, space.dim, dtype=torch.float64)
         self.y = torch.zeros(0, model.simulator.num_outcomes or 1, dtype=torch.float64)
         self.unrecorded: list[tuple[Tensor, Any]] = []  # rounds of `run` that `tell` refused
@@ -71,38 +68,43 @@ class DesignLoop:
         self._last: tuple[Tensor, Critic | None] | None = None
 
     @property
-    @one_thread()
     def model(self) -> SimulatorModel:
-        """The current belief. Its emulator is checked here, so that `tell` stays quick."""
-        prior, emulator = self._model.prior, self._model.emulator
-        if isinstance(prior, Posterior) and emulator is not None and self._model.independent:
-            rows = rows_under(prior, emulator)
-            if len(rows) > _GROWTH_BETWEEN_CHECKS * self._num_checked:
-                runner = self._runner(len(rows))
-                posterior, refined = verified(
-                    runner, prior, emulator, rows, len(rows), self._seed("check")
-                )
-                posterior.targets = self._model.targets
-                self._model = self._model.replace(prior=posterior, learned=(refined,))
-                self._last = self._last and (self._last[0], None)
-                self.num_simulations += runner.num_simulations
-                self._num_checked = len(rows)
+        """The current belief, as `tell` left it. See also `checked_model`."""
         return self._model
 
     @property
     def pending(self) -> Tensor:
         """The rows that have been asked for, and neither told nor cancelled."""
-        return torch.cat([self.design[:0], *self.pending_runs])
-
-    def posterior(self) -> Posterior:
-        """The belief about theta, given all that has been told."""
-        posterior = Posterior.of(self.model.prior, self.seed)
-        posterior.targets = self._model.targets
-        return posterior
+        return self._pending.rows.clone()
 
     @one_thread()
-    def ask(self, q: int = 1) -> Tensor:
-        """The `q x d` measurements to take next, designed jointly."""
+    def checked_model(self) -> SimulatorModel:
+        """The current belief, after any check of its emulator that `tell` put off to stay quick."""
+        prior, emulator = self._model.prior, self._model.emulator
+        if isinstance(prior, Posterior) and emulator is not None and self._model.independent:
+            rows = rows_under(prior, emulator)
+            if len(rows) > GROWTH_BETWEEN_CHECKS * self._num_checked:
+                runner = self._runner(self._model, len(rows))
+                posterior, refined = verified(runner, prior, emulator, rows, self._seed("check"))
+                posterior = posterior.with_targets(self._model.targets)
+                self._model = self._model.replace(prior=posterior).remembering(refined)
+                self._last = self._last and (self._last[0], None)
+                self.num_simulations += runner.num_simulations
+                self._num_checked = len(rows)
+        return self._model
+
+    def posterior(self) -> Posterior:
+        """The belief about theta, given all that has been told. It may simulate, to check that."""
+        model = self.checked_model()
+        return Posterior.of(model.prior, self.seed).with_targets(model.targets)
+
+    def resume(self, space: DesignSpace, pending: Design) -> None:
+        """Go on in this space with just these runs pending, for a caller that tracks them."""
+        self.space, self._pending = space.without_fixed(), pending
+
+    @one_thread()
+    def ask(self, q: int = 1, *, seed: int | None = None) -> Tensor:
+        """The `q x d` measurements to take next, designed jointly. `seed` is for this ask alone."""
         q, pending = check_count("q", q, MAX_MEASUREMENTS), self.pending
         if isinstance(self.method, Policy):
             if q > 1 or len(pending):
@@ -113,44 +115,40 @@ class DesignLoop:
             rows, critic = as_design(self.method.next_design(self.design, self.y)), None
             self._check_allowed(rows)
         else:
-            found = self._search(self.method, q, pending)
+            found = self._search(self.method, q, self._seed("ask", seed))
             rows, critic = found.design[len(pending) :], found.critic
-            if isinstance(critic, Emulator) and (self._model.independent or not len(pending)):
-                self._model = self._model.replace(learned=(critic,))
         exported = self.space.export(rows)
-        self.pending_runs.append(exported.to(rows))
-        self._last = (self.pending_runs[-1], None if len(pending) else critic)
+        self._pending += Design.one_run(asked := exported.to(rows, copy=True))
+        self._last = (asked, None if len(pending) else critic)
         return exported
 
     @one_thread()
     def tell(self, design: ArrayLike, y: ArrayLike, *, skipped: ArrayLike | None = None) -> None:
         """Take in the outcomes of one run, asked for or not. If this raises, nothing changes."""
         observation = self._model.check_observation(design, y, skipped, self.space.dim)
-        rows, runner = observation.design, self._runner(len(observation.design))
-        runs = without_rows(self.pending_runs, rows, self.space)[0]
+        rows, runner = observation.design.rows, self._runner(self._model, len(observation.design))
+        left = without_rows(self._pending, rows, self.space)[0]
         taken = ~observation.skipped.all(1)
-        used = torch.cat(without_rows(self.pending_runs, rows[taken], self.space)[1:])
+        used = torch.cat(without_rows(self._pending, rows[taken], self.space)[1:])
         critic = self._last[1] if self._last and torch.equal(self._last[0], rows) else None
         posterior, learned = self._model.infer(
             runner, observation, critic, self._seed("tell"), defer_check=True
         )
-        kept = (learned,) if isinstance(learned, Emulator) else self._model.learned
-        self._model, self._last = self._model.replace(prior=posterior, learned=kept), None
+        self._model, self._last = self._model.replace(prior=posterior).remembering(learned), None
         self.y = torch.cat([self.y.reshape(-1, observation.y.shape[1]), observation.y[taken]])
         self.design = torch.cat([self.design, rows[taken]])
         self.num_simulations += runner.num_simulations
-        self.pending_runs, self._used = runs, torch.cat([self._used, used])
+        self._pending, self._used = left, torch.cat([self._used, used])
 
     def cancel(self, design: ArrayLike) -> None:
         """Take these rows, once each, off the pending list."""
-        runs, _, strays = without_rows(
-            self.pending_runs, as_design(design, self.space.dim), self.space
-        )
+        rows = as_design(design, self.space.dim)
+        left, _, strays = without_rows(self._pending, rows, self.space)
         if len(strays):
             raise InputError(
                 f"The rows {strays.tolist()} are not pending. Choose from {self.pending.tolist()}."
             )
-        self.pending_runs = runs
+        self._pending = left
 
     @one_thread()
     def expected_gain(self) -> Estimate:
@@ -164,11 +162,14 @@ class DesignLoop:
                 "without outcomes yet. Ask for measurements first."
             )
         rows, critic = self._last
-        others = without_rows(self.pending_runs[::-1], rows, self.space)[0]
-        runner = self._runner(len(rows) + sum(map(len, others)))
-        terms, ceilings = self._gain_terms(runner, [*others, rows], critic, 2 if others else 1)
+        # Among equal rows, those of the latest run are the last ask's.
+        latest_first = self._pending[self._pending.run.argsort(descending=True, stable=True)]
+        others = without_rows(latest_first, rows, self.space)[0]
+        together = others + Design.one_run(rows)
+        runner = self._runner(self._model, len(together))
+        terms, ceilings = self._gain_terms(runner, together, critic, 2 if len(others) else 1)
         estimate = summarize(terms, ceilings)
-        if others:
+        if len(others):
             before, _ = self._gain_terms(runner, others, None, 1)
             rise = Estimate.from_difference(terms, before)
             estimate = replace(rise, saturated=estimate.saturated, note=estimate.note)
@@ -176,25 +177,16 @@ class DesignLoop:
         return estimate if estimate.saturated else replace(estimate, note="")
 
     def _gain_terms(
-        self, runner: Runner, runs: list[Tensor], critic: Critic | None, num_shares: int
+        self, runner: Runner, design: Design, critic: Critic | None, num_shares: int
     ) -> tuple[Tensor, Tensor]:
         """The bound's terms for these runs together, on one share of what `runner` has left."""
-        model, rows, seed = self._over(runs), torch.cat(runs), self._seed("gain")
-        runner.simulator = model.simulator
+        model, rows, seed = self._model.over(design), design.rows, self._seed("gain")
         spare = runner.affordable(0) - runner.affordable(0) // num_shares
         count = min(_GAIN_RUNS, (runner.affordable(10 * _GAIN_RUNS) - spare) // 4)
-        lasting = model.emulator if model.independent else None
-        scorer = model.likelihood or critic or (lasting if lasting and lasting.explored else None)
-        scorer = scorer or learn_critic(model, rows, runner, count + spare, seed)
-        return held_out_terms(model, scorer, rows, runner, count, seed)
-
-    def _over(self, runs: list[Tensor]) -> SimulatorModel:
-        """The model whose design is these runs' rows in turn, each run simulated on its own."""
-        if len(runs) == 1 or self._model.independent:
-            return self._model
-        groups = torch.arange(sum(map(len, runs))).split([len(run) for run in runs])
-        simulator = SeparateRuns(self._model.simulator, groups)
-        return self._model.replace(simulator=simulator, likelihood=None, learned=())
+        scorer = model.likelihood or critic or model.surrogate_for(self.space, len(rows))
+        with runner.using(simulator=model.simulator):
+            scorer = scorer or learn_critic(model, rows, runner, count + spare, seed)
+            return held_out_terms(model, scorer, rows, runner, count, seed)
 
     def run(
         self,
@@ -260,25 +252,26 @@ class DesignLoop:
                 "was made for this space."
             )
 
-    def _search(self, method: Method, q: int, pending: Tensor) -> Found:
-        space, total = self.space.without(self._used).with_fixed(pending), q + len(pending)
-        space.check(total)
-        model, runner = self._over([*self.pending_runs, torch.zeros(q)]), self._runner(total)
-        runner.simulator = model.simulator
-        task = Task(model, space, total, runner, self._seed("ask"))
+    def _search(self, method: Method, q: int, seed: int) -> Found:
+        space = self.space.without(self._used).with_fixed(self.pending)
+        space.check(total := len(self._pending) + q)
+        model = self._model.over(self._pending + Design.one_run(torch.zeros(q, space.dim)))
+        task = Task(model, space, total, self._runner(model, total), seed)
         if isinstance(method, Auto | EmulatorDesign) and ReusedEmulator.applies(task):
             found = ReusedEmulator(
                 method if isinstance(method, EmulatorDesign) else EmulatorDesign()
             ).search(task)
         else:
             found = search(task, method)
-        self.num_simulations += runner.num_simulations
+        self.num_simulations += task.runner.num_simulations
+        # What was learned from several coupled runs as one design holds for no other design.
+        if model is self._model:
+            self._model = model.remembering(found.critic)
         return found
 
-    def _runner(self, q: int) -> Runner:
-        return Runner(
-            self._model.simulator, q, max_simulations=self.max_simulations, n_jobs=self.n_jobs
-        )
+    def _runner(self, model: SimulatorModel, q: int) -> Runner:
+        return Runner(model.simulator, q, max_simulations=self.max_simulations, n_jobs=self.n_jobs)
 
-    def _seed(self, purpose: str) -> int:
-        return split_seed(self.seed, purpose, len(self.design), len(self.pending))
+    def _seed(self, purpose: str, seed: int | None = None) -> int:
+        seed = self.seed if seed is None else resolve_seed(seed)
+        return split_seed(seed, purpose, len(self.design), len(self._pending))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +15,8 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.files import read_bytes, read_with_part, saving_in, write_together
 from botorch_bed.core.seeding import seeded
-from botorch_bed.critics import Critic, FlatCritic, MixtureCritic
-from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics import Critic
+from botorch_bed.critics.kinds import class_of, kind_of
 from botorch_bed.methods import Checkpoint
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Job
@@ -29,11 +28,6 @@ if TYPE_CHECKING:
 
 ENVELOPE = Envelope(2, "Restore it from a copy, or run the design again.")
 RECORD = "result.json"
-_CRITICS: dict[type[Critic], str] = {
-    Emulator: "emulator",
-    MixtureCritic: "mixture",
-    FlatCritic: "flat",
-}
 _PLAIN_FIELDS = ("num_simulations", "method", "seed", "interrupted", "timed_out")
 _MOST_SAVED_VALUES = 2_000_000
 _NUM_LANDMARKS = 32
@@ -152,34 +146,22 @@ def _describe_critic(critic: Critic) -> dict[str, Any]:
             "to None: one is then trained when a posterior needs it."
         ) from error
     return {
-        "kind": _kind(type(critic)),
+        "kind": kind_of(type(critic)),
         "settings": settings,
         "targeted": critic.targets is not None,
     }
 
 
-def _kind(cls: type[Critic]) -> str:
-    return _CRITICS.get(cls, cls.__qualname__)
-
-
-def _descendants(cls: Any) -> Iterator[type[Critic]]:
-    for child in cls.__subclasses__():
-        yield child
-        yield from _descendants(child)
-
-
 def _rebuild_critic(
     saved: dict[str, Any], tensors: dict[str, Tensor], model: SimulatorModel, folder: Path
 ) -> Critic:
-    """A file never causes code to run, so a user's class must have been defined already."""
-    classes = {_kind(cls): cls for cls in _descendants(Critic)}
-    if saved["kind"] not in classes:
+    if (cls := class_of(saved["kind"])) is None:
         raise InputError(
             f"The result in {folder} has a critic of the class {saved['kind']}. Import or define "
             "that first, or pass reestimate=True to do without it."
         )
     with seeded(0):
-        critic = classes[saved["kind"]].from_settings(saved["settings"])
+        critic = cls.from_settings(saved["settings"])
     critic.load_state_dict(
         {k.removeprefix("critic."): v for k, v in tensors.items() if k.startswith("critic.")}
     )

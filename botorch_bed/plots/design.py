@@ -103,7 +103,7 @@ def _simulate(
                 return (rows, y) if space.dim == 1 else (grid, y[:, places.numpy()])
         except SimulatorError:
             # It may take only designs like the real one. The failed try is charged in full.
-            runner.num_simulations += math.ceil(count * max(1, len(rows) / len(design)))
+            runner.charge(math.ceil(count * max(1, len(rows) / len(design))))
     count = min(_NUM_CURVES, runner.affordable(_NUM_CURVES))
     if count < 1:
         return None, np.full((1, len(design), runner.simulator.num_outcomes or 1), np.nan)

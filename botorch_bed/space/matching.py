@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from botorch_bed.space import DesignSpace
+from botorch_bed.space import Design, DesignSpace
 
 # Shares of a variable's range, on its own scale. A row further off is plainly another measurement.
 _REACH = 0.15
@@ -16,15 +16,11 @@ _FINE_STEP = 0.02
 _MOST_PAIRS = 10_000_000
 
 
-def without_rows(
-    runs: list[Tensor], rows: Tensor, space: DesignSpace
-) -> tuple[list[Tensor], Tensor, Tensor]:
-    """The runs less the rows that these answer; those rows; and those of these that answer none."""
-    pending = torch.cat([rows[:0], *runs])
-    slots = torch.from_numpy(match_rows(rows, pending, space, _REACH))
-    left = torch.ones(len(pending), dtype=torch.bool).index_fill(0, slots[slots >= 0], False)
-    kept = zip(runs, left.split([len(run) for run in runs]), strict=True)
-    return [run[mask] for run, mask in kept if mask.any()], pending[~left], rows[slots < 0]
+def without_rows(plan: Design, rows: Tensor, space: DesignSpace) -> tuple[Design, Tensor, Tensor]:
+    """The plan less the rows that these answer; those rows; and those of these that answer none."""
+    slots = torch.from_numpy(match_rows(rows, plan.rows, space, _REACH))
+    left = torch.ones(len(plan), dtype=torch.bool).index_fill(0, slots[slots >= 0], False)
+    return plan[left], plan.rows[~left], rows[slots < 0]
 
 
 def match_rows(rows: Tensor, plan: Tensor, space: DesignSpace, reach: float) -> np.ndarray:

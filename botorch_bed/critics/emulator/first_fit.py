@@ -1,18 +1,22 @@
 """The first simulations of an emulator, and its first fit."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
+from botorch_bed.core.errors import BudgetError
 from botorch_bed.core.seeding import generator, split_seed
-from botorch_bed.critics.emulator.measurements import Measurements
+from botorch_bed.critics.base import DrawRows
+from botorch_bed.critics.emulator.measurements import MOST_KEPT, Measurements
 from botorch_bed.critics.emulator.network import Emulator
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
-DrawRows = Callable[[int, int], Tensor]
+FEWEST_TO_FIT = 100
+# Enough repeated runs, and measurements in them, to show the size of the noise.
+_TWIN_RUNS, _TWIN_MEASUREMENTS = 64, 2000
+# At one row the outcomes vary with theta alone, which is learned sooner.
+_STEPS_AT_ROWS, _STEPS_AT_ONE_ROW = 1500, 800
 
 
 def first_fit(
@@ -29,7 +33,7 @@ def first_fit(
     explored: bool = False,
 ) -> Emulator:
     """Train a new emulator on `count` runs, of which a few are repeated to show the noise."""
-    num_twins = min(count // 6, max(64, 2000 // rows_per_run))
+    num_twins = min(count // 6, max(_TWIN_RUNS, _TWIN_MEASUREMENTS // rows_per_run))
     theta = prior.covering.sample(count - num_twins, split_seed(seed, "theta"))
 
     def twice(name: str) -> Measurements:
@@ -38,7 +42,7 @@ def first_fit(
             theta[:num_twins],
             lambda size, _: draw_rows(size, split_seed(seed, "twins")),
             rows_per_run=rows_per_run,
-            keep=max(2000, keep * num_twins // count),
+            keep=max(_TWIN_MEASUREMENTS, keep * num_twins // count),
             seed=split_seed(seed, name),
         )
 
@@ -48,10 +52,40 @@ def first_fit(
     )
     data = Measurements.join(first, second, rest)
     can_fail = runner.simulator.on_failure == "missing"
-    emulator = Emulator.untrained(space, data, second.y, can_fail=can_fail, seed=seed)
-    emulator.run_length, emulator.explored = rows_per_run, explored
+    emulator = Emulator.untrained(
+        space,
+        data,
+        second.y,
+        can_fail=can_fail,
+        seed=seed,
+        explored=explored,
+        run_length=rows_per_run,
+    )
     emulator.learn(data, num_steps=num_steps, seed=seed)
     return emulator
+
+
+def fit_at(
+    runner: Runner, prior: Prior, rows: Tensor, count: int, rows_per_run: int, seed: int
+) -> Emulator:
+    """`first_fit` for just these rows, with room in its inputs for others around them."""
+    if count < FEWEST_TO_FIT:
+        raise BudgetError(
+            f"max_simulations={runner.max_simulations} leaves too few to learn the likelihood "
+            "from, after the checks on the simulator. Allow at least 1,000."
+        )
+    low, high = rows.aminmax(dim=0)
+    return first_fit(
+        runner,
+        prior,
+        DesignSpace(torch.stack([low - (high - low) / 2, high + (high - low) / 2])),
+        among(rows),
+        count=count,
+        rows_per_run=rows_per_run,
+        keep=MOST_KEPT,
+        num_steps=_STEPS_AT_ROWS if len(rows) > 1 else _STEPS_AT_ONE_ROW,
+        seed=seed,
+    )
 
 
 def among(rows: Tensor) -> DrawRows:

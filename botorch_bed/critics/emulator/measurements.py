@@ -1,15 +1,17 @@
 """Simulated single measurements, on which an emulator is trained."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from botorch_bed.core.seeding import split_seed
+from botorch_bed.critics.base import DrawRows
 from botorch_bed.models.simulators import Job, Runner
 
+# A fit at given rows is too short to use more measurements than this.
+MOST_KEPT = 250_000
 _MOST_CALLS = 400
 
 
@@ -35,7 +37,7 @@ class Measurements(NamedTuple):
         cls,
         runner: Runner,
         theta: Tensor,
-        draw_rows: Callable[[int, int], Tensor],
+        draw_rows: DrawRows,
         *,
         rows_per_run: int,
         keep: int,

@@ -1,38 +1,53 @@
 """The emulator: q(y | theta, row) for one measurement."""
 
+import copy
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from botorch_bed.core.clock import check_time
-from botorch_bed.core.seeding import generator, seeded
+from botorch_bed.core.seeding import generator, seeded, split_seed
 from botorch_bed.core.warp import Warp
-from botorch_bed.critics.base import Critic
+from botorch_bed.critics.base import DrawRows, Surrogate
 from botorch_bed.critics.emulator.head import NUM_COMPONENTS, Head, mixture_log_prob
-from botorch_bed.critics.emulator.measurements import Measurements
+from botorch_bed.critics.emulator.measurements import MOST_KEPT, Measurements
 from botorch_bed.critics.emulator.sine import sine
 from botorch_bed.critics.features import num_row_features, row_features
 from botorch_bed.critics.fitting import fit_network
+from botorch_bed.models.priors import Prior
+from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 # Small chunks stay in the processor's cache, which is several times faster.
 _CHUNK = 4096
 _SCORE_CHUNK = 200_000
 _OUTPUTS_AT_ONCE = 20_000_000
+# A refinement is short and gentle, and replays old measurements, so that the rest is not forgotten.
+_REFINE_STEPS, _REFINE_RATE, _FEWEST_REPLAYED = 600, 2e-3, 50_000
+# With many measurements, larger batches see more of them in the same number of steps.
+_BATCH, _LARGE_BATCH, _MANY_MEASUREMENTS = 512, 1024, 300_000
 
 
-class Emulator(Critic):
+class Emulator(Surrogate):
     """A network from (theta, row) to the distribution of that row's outcomes.
 
     Summed over rows it is a log-likelihood, and so a critic for contrastive bounds. Each outcome
     of a row is shifted by the residuals of those before it, which carries their correlation.
-    `explored` says that it was trained over the whole of `space`, not just at some rows.
     """
 
-    def __init__(self, space: DesignSpace, num_parameters: int, heads: list[Head]) -> None:
-        super().__init__()
-        self.space, self.heads, self.explored = space, heads, False
+    by_row = True
+
+    def __init__(
+        self,
+        space: DesignSpace,
+        num_parameters: int,
+        heads: list[Head],
+        explored: bool = False,
+        run_length: int | None = None,
+    ) -> None:
+        super().__init__(space, explored, run_length)
+        self.heads = heads
         self.theta_warp, self.y_warp = Warp(num_parameters), Warp(len(heads))
         self.sizes = [head.size + 2 * index for index, head in enumerate(heads)]
         # Deep and narrow learns sooner than wide, so the width is only what the inputs call for.
@@ -42,7 +57,6 @@ class Emulator(Critic):
         self.hidden = nn.ModuleList([nn.Linear(width, width) for _ in range(3)])
         self.output = nn.Linear(width, sum(self.sizes))
         self.measurements: Measurements | None = None
-        self.run_length: int | None = None  # without a promise, it holds for runs of this length
         with torch.no_grad():
             # Starting smooth in theta helps when there are few distinct thetas to learn from.
             self.from_theta.weight.mul_(0.5)
@@ -56,7 +70,15 @@ class Emulator(Critic):
 
     @classmethod
     def untrained(
-        cls, space: DesignSpace, data: Measurements, twins: Tensor, *, can_fail: bool, seed: int
+        cls,
+        space: DesignSpace,
+        data: Measurements,
+        twins: Tensor,
+        *,
+        can_fail: bool,
+        seed: int,
+        explored: bool = False,
+        run_length: int | None = None,
     ) -> Self:
         """An emulator whose heads and scales suit `data`.
 
@@ -64,7 +86,7 @@ class Emulator(Critic):
         """
         with seeded(seed):
             heads = [Head.fit(column, can_fail) for column in data.y.T]
-            emulator = cls(space, data.theta.shape[1], heads)
+            emulator = cls(space, data.theta.shape[1], heads, explored, run_length)
         emulator.theta_warp = Warp.fit(data.thinned(4096).theta)
         pairs = torch.stack([data.y[: len(twins)], twins])[:, :: len(twins) // 4096 + 1]
         for head, column in zip(heads, pairs.unbind(2), strict=True):
@@ -86,9 +108,8 @@ class Emulator(Critic):
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         heads = [Head(tuple(head["atoms"]), head["step"]) for head in settings["heads"]]
-        emulator = cls(DesignSpace.from_dict(settings["space"]), settings["num_parameters"], heads)
-        emulator.explored, emulator.run_length = settings["explored"], settings["run_length"]
-        return emulator
+        space, size = DesignSpace.from_dict(settings["space"]), settings["num_parameters"]
+        return cls(space, size, heads, settings["explored"], settings["run_length"])
 
     def learn(self, data: Measurements, *, num_steps: int, seed: int, rate: float = 0.014) -> None:
         """Add `data` to the measurements held, and fit to them all by maximum likelihood."""
@@ -106,10 +127,27 @@ class Emulator(Critic):
             objective,
             len(rows),
             num_steps=num_steps,
-            batch_size=512 if len(rows) < 300_000 else 1024,
+            batch_size=_BATCH if len(rows) < _MANY_MEASUREMENTS else _LARGE_BATCH,
             rate=rate,
             seed=seed,
         )
+
+    def refined(
+        self, runner: Runner, prior: Prior, theta: Tensor, draw_rows: DrawRows, seed: int
+    ) -> Self:
+        known = self.measurements
+        if known is None:
+            # A loaded emulator has nothing to replay, so some of its runs are from the prior.
+            theta = theta.clone()
+            theta[::4] = prior.covering.sample(len(theta[::4]), split_seed(seed, "far"))
+        data = Measurements.simulate(
+            runner, theta, draw_rows, rows_per_run=runner.q, keep=MOST_KEPT, seed=seed
+        )
+        refined = copy.deepcopy(self, {id(known): known})
+        refined.explored = self.explored and known is not None
+        refined.measurements = known and known.thinned(max(_FEWEST_REPLAYED, len(data.y) // 2))
+        refined.learn(data, num_steps=_REFINE_STEPS, rate=_REFINE_RATE, seed=seed)
+        return refined
 
     def forward(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
         """Summed log density of the warped outcomes, `n x k`. Repeated rows are emulated once."""
@@ -144,7 +182,6 @@ class Emulator(Critic):
 
     @torch.no_grad()
     def sample(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
-        """`n x q x m` outcomes in the user's units, as a simulator would give."""
         rng = generator(seed, "emulated outcomes")
         rows, which = design.unique(dim=0, return_inverse=True)
         outputs = self.on_grid(self.theta_warp(theta).float(), rows)[..., which]

@@ -1,12 +1,13 @@
 """One calling convention for every simulator, with its output checked."""
 
+import copy
 import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from itertools import product
-from typing import Any, Literal
+from typing import Any, Literal, Self
 from warnings import catch_warnings
 
 import torch
@@ -57,6 +58,12 @@ class Simulator(ABC):
     @abstractmethod
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Any:
         """The user's raw output for `n x p` theta, or for one theta of shape `p`."""
+
+    def replace(self, **attributes: Any) -> Self:
+        """A copy with some attributes changed, such as `differentiable=False`."""
+        clone = copy.copy(self)
+        vars(clone).update(attributes)
+        return clone
 
     def sources(self) -> dict[str, Any]:
         """The user's objects that decide its outcomes, by name."""
@@ -151,9 +158,8 @@ class Simulator(ABC):
             try:
                 check_time()
                 output = self.evaluate(row if self.vectorized else row[0], rows, own_seed)
-            except OutOfTime as error:
-                error.num_simulations = index
-                raise
+            except OutOfTime:
+                raise OutOfTime(index) from None
             except BedError:
                 raise
             except Exception as error:

@@ -11,7 +11,10 @@ from botorch_bed.models.simulators.base import Simulator
 
 
 class SeparateRuns(Simulator):
-    """Runs each group of a design's rows, in the order listed, as a run of its own."""
+    """Runs each group of a design's rows, in the order listed, as a run of its own.
+
+    `Design.groups` gives the groups of a design that knows its runs.
+    """
 
     def __init__(self, simulator: Simulator, groups: Sequence[Tensor]) -> None:
         super().__init__(

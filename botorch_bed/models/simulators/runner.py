@@ -36,6 +36,7 @@ class Runner:
         n_jobs: int = 1,
         cache: str | Path | None = None,
         recorder: Recorder | None = None,
+        on_progress: Callable[[int], object] = lambda count: None,
     ) -> None:
         if not isinstance(n_jobs, int | Integral) or n_jobs == 0:
             raise InputError(f"Expected n_jobs to be 1, 2, ... or -1 for all, but got {n_jobs!r}.")
@@ -46,8 +47,7 @@ class Runner:
         self.simulator, self.q, self.n_jobs = simulator, q, n_jobs
         self.max_simulations, self.recorder = max_simulations, recorder
         self.cache = None if cache is None else SimulationCache(cache, simulator, n_jobs)
-        self.num_simulations = 0
-        self.on_progress: Callable[[int], object] = lambda count: None
+        self.num_simulations, self.on_progress = 0, on_progress
         self._retries = False
         self._kept = 0
         self._seconds_each = 0.0
@@ -73,6 +73,23 @@ class Runner:
             yield
         finally:
             self._kept -= count
+
+    @contextmanager
+    def using(self, *, simulator: Simulator | None = None, q: int | None = None) -> Iterator[None]:
+        """Within this block, the same budget pays for another simulator or length of run."""
+        usual = self.simulator, self.q, self.cache, self.recorder
+        if simulator not in (None, self.simulator):
+            self.cache = self.recorder = None  # they vouch for the usual one
+        self.simulator, self.q = simulator or self.simulator, q or self.q
+        try:
+            yield
+        finally:
+            self.simulator, self.q, self.cache, self.recorder = usual
+
+    def charge(self, count: int) -> None:
+        """Count simulations as spent."""
+        self.num_simulations += count
+        self.on_progress(count)
 
     def in_time(self, count: int, fewest: int) -> int:
         """`count`, or as few as `fewest` if more would take over half of the time that is left."""
@@ -101,11 +118,11 @@ class Runner:
         began, before, stacked = time.perf_counter(), self.num_simulations, {}
         try:
             for index, (blocks, count) in self._obtain(chunks):
-                self._count(self._cost(count, chunks[index]))
+                self.charge(self._cost(count, chunks[index]))
                 self._retries |= count > len(chunks[index].theta)
                 stacked[index] = self.simulator.stack(blocks, chunks[index].design.shape[-2])
         except OutOfTime as error:
-            self._count(error.num_simulations)
+            self.charge(error.num_simulations)
             raise
         self._seconds_each = (time.perf_counter() - began) / max(1, self.num_simulations - before)
         # A chunk that failed whole is only as wide as was known at the time.
@@ -115,10 +132,6 @@ class Runner:
             for chunk, y in zip(chunks, outcomes, strict=True):
                 self.recorder.add(chunk, y)
         return outcomes
-
-    def _count(self, cost: int) -> None:
-        self.num_simulations += cost
-        self.on_progress(cost)
 
     def _cost(self, count: int, job: Job) -> int:
         return math.ceil(count * max(1.0, job.design.shape[-2] / self.q))

@@ -1,0 +1,66 @@
+"""Rows of measurements, with the run of each."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from botorch_bed.core.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`q x d` rows, and for each a whole number that labels its run.
+
+    A run is one call of the simulator at one theta. Its rows may disturb each other or share noise,
+    and different runs are independent given theta. The rows of a run need not be adjacent.
+    """
+
+    rows: Tensor
+    run: Tensor
+
+    def __post_init__(self) -> None:
+        if self.rows.ndim != 2 or self.run.shape != self.rows.shape[:1]:
+            raise InputError(
+                f"Expected q x d rows and a run for each, but got shapes {tuple(self.rows.shape)} "
+                f"and {tuple(self.run.shape)}."
+            )
+
+    @classmethod
+    def one_run(cls, rows: Tensor) -> Self:
+        return cls(rows, torch.zeros(len(rows), dtype=torch.long))
+
+    @classmethod
+    def row_by_row(cls, rows: Tensor) -> Self:
+        """Each row as a run of its own."""
+        return cls(rows, torch.arange(len(rows)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Tensor | slice) -> Self:
+        """Some of the rows, each still in its run."""
+        return type(self)(self.rows[index], self.run[index])
+
+    def __add__(self, other: "Design") -> Self:
+        """These runs and then those, kept apart whatever their labels."""
+        first_free = self.run.max() + 1 if len(self) else 0
+        later = other.run.unique(return_inverse=True)[1] + first_free
+        return type(self)(torch.cat([self.rows, other.rows]), torch.cat([self.run, later]))
+
+    @property
+    def num_runs(self) -> int:
+        return len(self.run.unique())
+
+    def groups(self) -> list[Tensor]:
+        """The indices of each run's rows. Runs come in the order in which they first appear."""
+        members = defaultdict(list)
+        for index, label in enumerate(self.run.tolist()):
+            members[label].append(index)
+        return [torch.tensor(indices) for indices in members.values()]
+
+    def cuts_a_run(self, chosen: Tensor) -> bool:
+        """Whether these flags choose some of a run's rows and not the others."""
+        return bool(torch.isin(self.run[chosen], self.run[~chosen]).any())
