@@ -7,14 +7,15 @@ import torch
 from torch.distributions import Normal
 
 import botorch_bed as bed
+from botorch_bed.critics.emulator.learner import Emulation
 from botorch_bed.methods import EmulatorDesign
-from botorch_bed.optim.emulated import DesignOnEmulator
+from botorch_bed.optim import Exchange
 
 QUICK = EmulatorDesign(
-    num_training_steps=1000,
-    designer=DesignOnEmulator(
-        num_draws=256, num_anchors=64, num_candidates=40, num_restarts=2, num_polish_steps=10
-    ),
+    emulator=Emulation(num_training_steps=1000),
+    optimizer=Exchange(num_candidates=40, num_restarts=2, num_steps=10),
+    num_draws=256,
+    num_anchors=64,
 )
 LINE_PRIOR = {"intercept": Normal(0.0, 1.0), "slope": Normal(0.0, 1.0)}
 

@@ -1,6 +1,7 @@
 """MINE+BO, MINE+SGD and the published SAGABED, on a line whose EIG is known exactly."""
 
 import math
+import time
 from functools import partial
 
 import pytest
@@ -8,22 +9,17 @@ import torch
 from torch.distributions import Normal
 
 import botorch_bed as bed
-from botorch_bed.critics import FlatCritic
-from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.methods import MineBO, MineSGD, PaperSAGABED, Task
 from botorch_bed.methods.optimization import search
-from botorch_bed.methods.pace import Pace
-from botorch_bed.mi_bounds import MINE
 from botorch_bed.models.simulators import Runner
 from botorch_bed.problems import pk, rabi
 
 PRIOR = {"a": Normal(0.0, 1.0), "b": Normal(0.0, 1.0)}
 BOUNDS = [[0.0], [1.0]]
-SMALL = CriticRecipe(partial(FlatCritic.untrained, hidden=(16,)), MINE(), rate=3e-2)
 QUICK = {
-    "mine-bo": MineBO(SMALL, critic_steps=40, num_initial=4),
-    "mine-sgd": MineSGD(SMALL, simulations_per_step=256),
-    "sagabed-paper": PaperSAGABED((16,), critic_rate=2e-2, simulations_per_epoch=256),
+    "mine-bo": MineBO(num_designs=16, critic_steps=25, num_initial=4),
+    "mine-sgd": MineSGD(hidden=(16,), critic_rate=3e-2, simulations_per_step=256),
+    "sagabed-paper": PaperSAGABED(hidden=(16,), critic_rate=2e-2, simulations_per_epoch=256),
 }
 optimize = partial(bed.optimize_design, progress=False, seed=0)
 
@@ -69,9 +65,11 @@ def test_finds_the_best_design_for_its_target_within_the_budget(name):
 @pytest.mark.parametrize("name", QUICK)
 def test_keeps_the_rules_of_the_space_and_repeats_with_a_seed(name):
     space = bed.DesignSpace(BOUNDS, min_gap=0.2).with_fixed([[0.5]])
-    method = MineBO(SMALL, critic_steps=1, num_initial=5) if name == "mine-bo" else QUICK[name]
+    method = (
+        MineBO(num_designs=8, critic_steps=1, num_initial=5) if name == "mine-bo" else QUICK[name]
+    )
     state, model = torch.get_rng_state(), model_of(Blend(), independent=True)
-    (first, task), (second, _) = (run_search(method, model, space, 3, 400) for _ in range(2))
+    (first, task), (second, _) = (run_search(method, model, space, 3, 1000) for _ in range(2))
     assert task.history
     assert all(space.is_feasible(point.design) for point in [*task.history, first])
     assert torch.equal(first.design, second.design)
@@ -86,15 +84,12 @@ def test_an_interruption_returns_the_last_checkpoint(name):
     assert torch.equal(result.design.double(), result.history[-1].design.to(result.design).double())
 
 
-def test_a_time_limit_alone_lifts_the_default_budget():
-    model, space = model_of(Blend()), bed.DesignSpace(BOUNDS)
-    plain, timed = (
-        Pace(Task(model, space, 1, Runner(model.simulator, 1), 0, max_seconds=limit), 1000)
-        for limit in (None, 60.0)
-    )
-    assert plain.affords(850)
-    assert not plain.affords(851)
-    assert timed.affords(10**6)
+def test_a_time_limit_alone_lifts_the_default_budget(monkeypatch):
+    simulator, method = Blend(), MineSGD(hidden=(4,), simulations_per_step=16, num_steps=2)
+    monkeypatch.setattr(time, "perf_counter", lambda: simulator.count / 1000)
+    with pytest.warns(bed.BedWarning, match="cut the work short"):
+        result = optimize(model_of(simulator), BOUNDS, 1, method=method, max_seconds=20)
+    assert result.history[-1].num_simulations > 8000
 
 
 def detached(theta, design):

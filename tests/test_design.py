@@ -19,8 +19,8 @@ from torch.distributions import Normal
 
 import botorch_bed as bed
 from botorch_bed.benchmark.coupled import COUPLED
-from botorch_bed.methods import SAGABED
-from botorch_bed.optim.restart import Restart
+from botorch_bed.critics.training import CriticRecipe
+from botorch_bed.methods import SAGABED, Auto
 
 BOUNDS = [[-2.0], [2.0]]
 BEST = line_eig([-2.0, -2.0, 2.0, 2.0])
@@ -100,7 +100,7 @@ def test_a_yes_or_no_outcome():
 def test_sagabed_finds_what_an_emulator_of_single_rows_cannot():
     problem = COUPLED["offset"]
     random, best = problem.reference(3)
-    method = SAGABED(Restart(critic_steps=6), emulator=QUICK)
+    method = SAGABED(critic=CriticRecipe(num_training_steps=400), num_steps=40)
     found = design(problem.model(), problem.space, 3, method=method, max_simulations=12_000)
     assert found.method == "sagabed"
     assert found.num_simulations <= 12_000
@@ -109,8 +109,8 @@ def test_sagabed_finds_what_an_emulator_of_single_rows_cannot():
 
 
 def test_without_the_promise_independent_rows_are_found_to_be_so():
-    found = design(line_model(), method=SAGABED(emulator=QUICK), max_simulations=20_000)
-    assert found.method == "sagabed"
+    found = design(line_model(), method=Auto(emulator=QUICK), max_simulations=20_000)
+    assert found.method == "emulator"
     assert line_eig(found.design) > BEST - 0.02
     assert_bounds(found.eig, BEST, 0.1)
 

@@ -38,26 +38,27 @@ def test_the_estimate_has_mean_sigma_times_the_gradient(strategy, size, seed):
     rng, search = generator(seed), strategy.start(size)
     slope, guide = torch.randn(2, size, dtype=torch.float64, generator=rng)
     steps = search.draw(8, rng)
-    search.update(steps, steps @ slope, guide)
+    search.update(steps, steps @ slope)
+    search.follow(guide)
     basis, rank = search.basis, search.basis.shape[1]
     sigma = torch.eye(size).double() / size
     if rank:
         sigma = search.alpha * sigma + (1 - search.alpha) / rank * basis @ basis.T
     batches = search.draw(20_000, rng).chunk(100)
     estimates = torch.stack([search.gradient(steps, 2 * steps @ slope) for steps in batches])
-    assert ((estimates.mean(0) - sigma @ slope).abs() < 5 * estimates.std(0) / 10).all()
+    # The cap keeps an estimator from passing by being noisy.
+    tolerance = (5 * estimates.std(0) / 10).clamp_max(0.1 * (sigma @ slope).norm())
+    assert ((estimates.mean(0) - sigma @ slope).abs() < tolerance).all()
 
 
 def test_a_biased_guide_is_overruled():
     space = bed.DesignSpace(CUBE)
-    ascent = ProbingAscent(
-        space, torch.full((1, 3), 0.5).double(), GuidedES(), rate=0.02, seed=0, trust_guide=True
-    )
+    ascent = ProbingAscent(space, torch.full((1, 3), 0.5).double(), GuidedES(), seed=0)
     for step in range(300):
-        ascent.anneal(1 - step / 300)
+        ascent.follow(-2 * (ascent.design - 0.8))
         probes = ascent.ask()
         plus, minus = (-(side - 0.3).square().sum((1, 2)) for side in probes[1:])
-        ascent.tell(probes, plus - minus, -2 * (ascent.design - 0.8))
+        ascent.tell(probes, plus - minus, 0.02 * (1 - step / 300))
     assert (ascent.design - 0.3).abs().max() < 0.1
 
 
@@ -149,9 +150,9 @@ def test_a_start_on_a_narrow_or_low_peak_climbs_it(width, height):
 
 def test_a_timeout_ends_the_search(monkeypatch):
     function = Staircase()
-    monkeypatch.setattr(time, "monotonic", lambda: float(len(function.seen)))
+    monkeypatch.setattr(time, "perf_counter", lambda: float(len(function.seen)))
     gen_candidates_guided_es(torch.full((1, 1, 3), 0.8).double(), function, *CUBE, timeout_sec=10)
-    assert len(function.seen) < 20  # of more than 400 without the timeout
+    assert len(function.seen) < 20  # of more than 200 without the timeout
 
 
 @pytest.mark.parametrize("bound", [SMILE(), MINE(), NWJ(), InfoNCE(), BarberAgakov()], ids=repr)

@@ -8,8 +8,8 @@ from likelihood_models import PRIOR, coin_model, line, line_eig, line_model, num
 from torch.distributions import MultivariateNormal, Normal
 
 import botorch_bed as bed
-from botorch_bed import methods
-from botorch_bed.methods import EmulatorDesign, LikelihoodDesign
+from botorch_bed.critics.emulator.learner import Emulation
+from botorch_bed.methods import Auto, EmulatorDesign, Found, LikelihoodDesign
 
 BOUNDS = [[-2.0], [2.0]]
 
@@ -20,9 +20,9 @@ class GivenStart(EmulatorDesign):
 
     start: torch.Tensor | None = None
 
-    def explore(self, task, count, num_rounds):
+    def explore(self, task, **settings):
         task.report(self.start, bed.Estimate(0.0, 0.0, "point"))
-        return self.start, None
+        return Found(self.start, "given")
 
 
 def search(model, start, space=BOUNDS, max_work=1e7, **options):
@@ -90,12 +90,14 @@ def test_a_false_promise_is_refused():
         search(coupled_model(independent=True), [0.0, 0.1, 0.2])
 
 
-def test_auto_uses_the_likelihood_unless_it_is_hidden(monkeypatch):
-    quick = LikelihoodDesign(max_work=1e6, emulator=EmulatorDesign(num_training_steps=100))
-    monkeypatch.setattr(methods, "LikelihoodDesign", lambda: quick)
+def test_auto_uses_the_likelihood_unless_it_is_hidden():
+    rough = EmulatorDesign(emulator=Emulation(num_training_steps=100))
+    method = Auto(likelihood=LikelihoodDesign(max_work=1e6, emulator=rough))
     model = line_model(prior={**PRIOR, "slope": Normal(0.0, 2.0)}, independent=True)
-    result = bed.optimize_design(model, BOUNDS, 1, max_simulations=1000, seed=0, progress=False)
+    result = bed.optimize_design(
+        model, BOUNDS, 1, method=method, max_simulations=2000, seed=0, progress=False
+    )
     assert result.method == "likelihood"
-    assert result.num_simulations <= 1000
+    assert result.num_simulations <= 2000
     with pytest.raises(bed.InputError, match="needs a model with a likelihood"):
         bed.optimize_design(model.as_black_box(), BOUNDS, 1, method="likelihood", progress=False)

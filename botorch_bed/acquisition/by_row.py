@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from botorch_bed.acquisition.base import RowTable
+from botorch_bed.acquisition.base import Objective, RowTable
 from botorch_bed.acquisition.emulated import EmulatedObjective, qSeparation
 from botorch_bed.acquisition.task import Task
+from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.row import RowCritic
@@ -50,8 +51,13 @@ class RowObjective(EmulatedObjective):
         return torch.stack(terms)
 
     def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
-        """The emulator's draws have no gradient, so the guide stands in for it."""
-        return self.estimate(design).value, super().gradient(design, seed)[1]
+        """Through the emulator's draws, so the simulator needs no gradient."""
+        if any(head.atoms or head.step for head in self.emulator.heads):
+            raise InputError(
+                "Outcomes that are counted, or often take one value, have no gradient in the "
+                "design. Use Guided ES."
+            )
+        return Objective.gradient(self, design, seed)
 
     def estimate(self, design: Tensor) -> Estimate:
         return Estimate.from_terms(self.terms(design[None], self.task.seed)[0], "point")

@@ -117,7 +117,10 @@ def route_for(task: Task) -> Route | None:
 def _suited(task: Task, runs: Runs, seed: int) -> PCE | ACE:
     model = task.model
     is_cheap = likelihood_of(model).work(task.q, shared=True) < _CHEAP_WORK
-    count, few = _MANY_DRAWS if is_cheap else _FEW_DRAWS, Runs(runs.theta[:32], runs.y[:32], runs.design)
+    count, few = (
+        _MANY_DRAWS if is_cheap else _FEW_DRAWS,
+        Runs(runs.theta[:32], runs.y[:32], runs.design),
+    )
     value = PCE(num_contrastive=count).judge(model.replace(targets=None), few, seed).values.mean()
     needed = math.exp(value + _PCE_MARGIN)
     if needed > count and can_fit_locally(model.prior):

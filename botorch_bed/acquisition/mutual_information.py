@@ -22,6 +22,7 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic, CriticFunction, MixtureCritic
 from botorch_bed.critics.closed_form import ClosedFormCritic
+from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.emulator.learner import Emulation
 from botorch_bed.critics.row import RowCritic
 from botorch_bed.critics.training import CriticRecipe
@@ -31,6 +32,8 @@ from botorch_bed.models.simulators import Runner
 
 CriticChoice = type[Critic] | CriticRecipe | Emulation | CriticFunction | None
 
+# Guided ES places rows less finely than exchange does, so more training would be wasted on it.
+USUAL_EMULATION = Emulation(num_training_steps=4500, max_measurements=800_000, preview_share=0.0)
 _NUM_CONTRASTIVE = 255
 _FIT_RUNS = 20_000
 _GUIDE_DRAWS, _GUIDE_ANCHORS = 256, 64
@@ -72,7 +75,7 @@ class qMutualInformation(DesignAcquisition):
         num_samples: int = 1024,
     ) -> None:
         super().__init__(model, X_pending, seed)
-        if isinstance(critic, Critic):
+        if isinstance(critic, Critic) and not getattr(critic, "explored", False):
             raise InputError(
                 "A trained critic holds only where it was trained. Pass its class, such as "
                 "critic=MixtureCritic, and the search trains one."
@@ -81,15 +84,17 @@ class qMutualInformation(DesignAcquisition):
             raise InputError(f"Expected a bound such as SMILE() or InfoNCE(), but got {bound!r}.")
         self.bound = bound or SMILE()
         self.num_samples = check_count("num_samples", num_samples)
-        self.emulation = Emulation() if critic is None else None
+        self.emulation: Emulation | Emulator | None = USUAL_EMULATION if critic is None else None
         self.recipe, self.fixed_critic = CriticRecipe(), None
         choice: Any = critic
-        if isinstance(critic, Emulation):
+        if isinstance(critic, Emulation | Emulator):
             self.emulation = critic
         elif isinstance(critic, CriticRecipe):
             self.recipe = critic
         elif isinstance(critic, type):
-            self.recipe = replace(self.recipe, critic=choice.untrained, sees_design=getattr(choice, "sees_design", True))
+            self.recipe = replace(
+                self.recipe, critic=choice.untrained, sees_design=choice.sees_design
+            )
         else:
             self.fixed_critic = choice
         # A density is fitted by maximum likelihood, which does not saturate as a bound does.
@@ -118,6 +123,11 @@ class qMutualInformation(DesignAcquisition):
     @property
     def is_local(self) -> bool:
         return not self.recipe.sees_design
+
+    @property
+    def emulator(self) -> Emulator | None:
+        """The one behind the latest critic, if any. It can be another acquisition's `critic`."""
+        return getattr(self._learned[0].critic, "emulator", None) if self._learned else None
 
     @property
     def has_gradients(self) -> bool:
@@ -152,6 +162,8 @@ class qMutualInformation(DesignAcquisition):
     def objective(self, task: Task, starts: Tensor, num_values: int) -> Objective:
         if self.fixed_critic is not None:
             return PlainObjective(self, task, num_values)
+        if isinstance(self.emulation, Emulator) and not self.emulation.covers_space(task.space):
+            raise InputError("The emulator given as critic was not trained over these bounds.")
         objective: Objective
         critic: CriticFunction
         if self.emulation is not None and task.with_pending(self.X_pending).is_independent():
@@ -165,7 +177,9 @@ class qMutualInformation(DesignAcquisition):
             objective = by_row = RowObjective(guide, self.bound, task, num_values)
             critic = RowCritic(by_row.emulator, self.model.prior, split_seed(self.seed, "draws"))
         else:
-            objective = SimulatedObjective(task, self.recipe, self.bound, starts, num_values, self.with_pending)
+            objective = SimulatedObjective(
+                task, self.recipe, self.bound, starts, num_values, self.with_pending
+            )
             critic = objective.critic
         if not objective.is_local:
             low, high = (self.with_pending(side.expand_as(starts[0])) for side in task.space.bounds)

@@ -13,6 +13,7 @@ from botorch_bed.critics import Critic
 from botorch_bed.critics.training import FEWEST_RUNS, CriticRecipe, CriticTrainer, batch_size
 from botorch_bed.mi_bounds import Bound
 from botorch_bed.models.simulators import Job
+from botorch_bed.models.slopes import require_gradients
 
 _FINAL_SHARE, _MOST_FINAL = 0.12, 20_000  # runs for the final design's own critic
 _JUDGED_SHARE, _MOST_JUDGED = 0.08, 3000  # runs for choosing among the finalists
@@ -29,6 +30,7 @@ class SimulatedObjective(Objective):
     """Each run is scored first, while the critic has not seen it, and then trained on."""
 
     critic: Critic
+    has_gradients = False  # until that has been checked
 
     def __init__(
         self,
@@ -41,7 +43,9 @@ class SimulatedObjective(Objective):
     ) -> None:
         self.task, self.recipe, self.bound, self.whole = task, recipe, bound, whole
         self.is_local, wanted = not recipe.sees_design, recipe.num_simulations
-        total = task.planned(wanted if task.model.simulator.vectorized else min(wanted, _MOST_LOOPED))
+        total = task.planned(
+            wanted if task.model.simulator.vectorized else min(wanted, _MOST_LOOPED)
+        )
         # If tests of the rows have taken the rest, a critic is still needed for the final bound.
         total = max(total, task.runner.affordable(0) // 2)
         self.num_final = min(_MOST_FINAL, int(_FINAL_SHARE * total))
@@ -78,6 +82,12 @@ class SimulatedObjective(Objective):
             values.append(terms.detach().view(len(plus), -1).mean(1))
         by_pair = credit.unflatten(0, (len(plus), -1)).mean(1)
         return Comparison(values[0], values[1], by_pair[:, : plus.shape[1]])
+
+    def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
+        if not self.has_gradients:
+            require_gradients(self.task.runner, self.task.model.prior, self.task.space, self.task.q)
+            self.has_gradients = True
+        return super().gradient(design, seed)
 
     def learn(self, designs: Tensor, progress: float) -> bool:
         self.steps_due += self.steps_a_run * self.trainer.num_fresh

@@ -10,10 +10,10 @@ from botorch_bed.core.clock import check_time
 from botorch_bed.core.errors import BudgetError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.progress import Progress
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
-from botorch_bed.core.seeding import split_seed
 from botorch_bed.models.simulators.independence import rows_are_independent
 from botorch_bed.space import DesignSpace
 

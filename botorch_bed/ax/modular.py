@@ -1,6 +1,5 @@
 """`qMutualInformation` in Ax's modular BoTorch generator."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, Self
@@ -29,8 +28,11 @@ from botorch_bed.ax.trials import LABEL, next_run_number
 from botorch_bed.core.errors import BudgetError, InputError
 from botorch_bed.core.limits import check_count
 from botorch_bed.core.seeding import split_seed
+from botorch_bed.critics import Surrogate as Learned
+from botorch_bed.methods import SAGABED
+from botorch_bed.mi_bounds import Bound
 from botorch_bed.model import SimulatorModel
-from botorch_bed.optim.strategies import GuidedES
+from botorch_bed.optim import OPTIMIZERS
 
 _NUM_SAMPLES, _FEWEST_TO_TRAIN = 256, 744
 _NO_PREDICTIONS = (
@@ -43,8 +45,10 @@ def mutual_information_spec(
     model: SimulatorModel,
     outcomes: str | Sequence[str],
     *,
+    optimizer: str = "guided-es",
+    bound: Bound | None = None,
     num_restarts: int = 2,
-    num_steps: int = 100,
+    num_steps: int | None = None,
     max_simulations: int | None = None,
     seed: int | None = None,
 ) -> GeneratorSpec:
@@ -54,10 +58,15 @@ def mutual_information_spec(
     for one trial at a time, each given those before it. `DesignNode` has neither limit.
 
     Args:
-        num_restarts, num_steps: Of Guided ES, for each trial.
+        optimizer: A name from `optim.OPTIMIZERS`, such as "guided-es" or "bo".
+        bound: `SMILE()` by default. After loading, give it again as `method=SAGABED(bound=...)`.
+        num_restarts, num_steps: Of the optimizer, for each trial.
         max_simulations: A limit on each trial's search, and on each update of the posterior.
     """
-    campaign = Campaign(outcomes, max_simulations=max_simulations, seed=seed).attach(model, "auto")
+    if optimizer not in OPTIMIZERS:
+        raise InputError(f"Expected optimizer to be one of {list(OPTIMIZERS)}, not {optimizer!r}.")
+    campaign = Campaign(outcomes, max_simulations=max_simulations, seed=seed)
+    campaign.attach(model, "auto" if bound is None else SAGABED(bound=bound))
     return GeneratorSpec(
         Generators.BOTORCH_MODULAR,
         generator_kwargs={
@@ -67,7 +76,8 @@ def mutual_information_spec(
             "botorch_acqf_class": qMutualInformation,
             "acquisition_options": {
                 "num_restarts": check_count("num_restarts", num_restarts),
-                "num_steps": check_count("num_steps", num_steps),
+                "num_steps": None if num_steps is None else check_count("num_steps", num_steps),
+                "optimizer": optimizer,
             },
         },
     )
@@ -86,6 +96,12 @@ class SimulatorSurrogate(Surrogate):
         self.experiment, self.run = experiment, next_run_number(experiment)
         self.loop = self.campaign.loop(experiment)
         self.issued = self.loop.pending[:0]
+        self.emulator: Learned | None = None
+
+    def issue(self, rows: Tensor, acquisition: qMutualInformation) -> None:
+        """Under a promise of independence, one emulator serves all the trials of a request."""
+        self.issued = torch.cat([self.issued, rows])
+        self.emulator = acquisition.emulator if acquisition.model.independent else None
 
     def fit(self, *args: Any, **kwargs: Any) -> None:
         if self.experiment is None:
@@ -157,14 +173,14 @@ class SimulatorUnits(Transform):
 
 
 class GuidedAcquisition(Acquisition):
-    """Ascends the acquisition by Guided ES, since Ax's optimizers all need its gradient."""
+    """Searches with one of this library's optimizers, since Ax's own all need a gradient."""
 
     def __init__(
         self,
         surrogate: SimulatorSurrogate,
         botorch_acqf_class: type[qMutualInformation],
         botorch_acqf_options: Mapping[str, Any],
-        options: Mapping[str, int],
+        options: Mapping[str, Any],
         **unused: Any,
     ) -> None:
         loop, experiment = surrogate.loop, surrogate.experiment
@@ -172,12 +188,14 @@ class GuidedAcquisition(Acquisition):
         warn_of_outcome_constraints(experiment)
         pending = torch.cat([loop.pending, surrogate.issued])
         self.surrogate, self.options, self.experiment = surrogate, options, experiment
+        bound = getattr(surrogate.campaign.method, "bound", None)
+        chosen = {"critic": surrogate.emulator, "bound": bound}
         self.acqf = botorch_acqf_class(
-            loop.model,
+            loop.checked_model(),
             X_pending=pending if len(pending) else None,
             seed=surrogate.campaign.ask_seed(len(experiment.trials), len(pending)),
             num_samples=_NUM_SAMPLES,
-            **botorch_acqf_options,
+            **{**chosen, **botorch_acqf_options},
         )
         self.num_pruned_dims, self.models_used = None, [SimulatorModel.__name__]
         self._objective_thresholds = self._full_objective_weights = None
@@ -191,24 +209,18 @@ class GuidedAcquisition(Acquisition):
             columns.names[index]: columns.value(columns.names[index], number)
             for index, number in (fixed_features or {}).items()
         }
-        space, found = campaign.space(self.experiment, fixed), []
-        for restart in range(self.options["num_restarts"]):
-            seed = split_seed(self.acqf.seed, "restart", restart)
-            design = self.acqf.ascend(
-                space,
-                space.sample(n, seed),
-                strategy=GuidedES(),
-                num_steps=self.options["num_steps"],
-                deadline=math.inf,
-                max_simulations=self._training_budget(),
-                seed=seed,
-            )
-            if design is None:
-                raise InputError("In Ax the critic is trained. Give its class, not a function.")
-            found.append((self.acqf.estimate(design).value, design))
-        value, design = max(found, key=lambda pair: pair[0])
-        self.surrogate.issued = torch.cat([self.surrogate.issued, design])
-        return design, torch.tensor(value), torch.ones(n, dtype=torch.float64)
+        space, count = campaign.space(self.experiment, fixed), self.options["num_restarts"]
+        optimizer = OPTIMIZERS[self.options.get("optimizer", "guided-es")]
+        optimizer = replace(
+            optimizer,
+            num_steps=self.options["num_steps"] or optimizer.num_steps,
+            max_simulations=self._training_budget(),
+        )
+        starts = torch.stack([space.sample(n, split_seed(self.acqf.seed, i)) for i in range(count)])
+        ends = optimizer.within(self.acqf, space, starts).double()
+        values = self.acqf(ends)
+        self.surrogate.issue(design := ends[values.argmax()], self.acqf)
+        return design, values.max(), torch.ones(n, dtype=torch.float64)
 
     def _training_budget(self) -> int | None:
         limit, num_restarts = self.surrogate.campaign.max_simulations, self.options["num_restarts"]

@@ -1,6 +1,6 @@
 """Networks that score how well a theta explains outcomes."""
 
-from botorch_bed.critics.base import Critic, CriticFactory, CriticFunction, batch_scores
+from botorch_bed.critics.base import Critic, CriticFactory, CriticFunction, Surrogate, batch_scores
 from botorch_bed.critics.flat import FlatCritic
 from botorch_bed.critics.mixture import MixtureCritic
 
@@ -10,5 +10,6 @@ __all__ = [
     "CriticFunction",
     "FlatCritic",
     "MixtureCritic",
+    "Surrogate",
     "batch_scores",
 ]

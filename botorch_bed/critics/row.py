@@ -16,6 +16,7 @@ from torch import Tensor
 
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.emulator.moments import geometry, moments, natural_parameters, statistics
+from botorch_bed.critics.emulator.network import distinct_rows
 from botorch_bed.mi_bounds import log_mean_exp
 from botorch_bed.models.priors import Prior
 
@@ -54,9 +55,7 @@ class RowCritic:
 
     def _sums(self, points: Tensor, y: Tensor, design: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log-likelihoods at the draws and at `n x k x (1 + p) x p` points, and the latter's F."""
-        rows, which = design, torch.arange(len(design))
-        if not design.requires_grad:
-            rows, which = design.unique(dim=0, return_inverse=True)
+        rows, which = distinct_rows(design)
         warped = torch.cat([self.draws, points.flatten(0, 2)]).float()
         size = max(1, _OUTPUTS_AT_ONCE // (len(warped) * sum(self.emulator.sizes)))
         parts = []

@@ -7,6 +7,8 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.methods.base import Found, Method
 from botorch_bed.methods.baselines import EvenDesign, MineBO, MineSGD, PaperSAGABED, RandomDesign
 from botorch_bed.methods.recipes import SAGABED, Auto, EmulatorDesign, LikelihoodDesign, Recipe
+from botorch_bed.mi_bounds import BOUNDS
+from botorch_bed.optim import OPTIMIZERS
 
 METHODS: dict[str, Callable[[], Method]] = {
     "auto": Auto,
@@ -25,10 +27,14 @@ def as_method(method: str | Method) -> Method:
     """The method of this name, or a configured one as it is."""
     if isinstance(method, str) and method in METHODS:
         return METHODS[method]()
+    bound, _, optimizer = str(method).partition("+")
+    if bound in BOUNDS and optimizer in OPTIMIZERS:
+        return Recipe(bound=BOUNDS[bound], optimizer=OPTIMIZERS[optimizer], name=str(method))
     if isinstance(method, Method) and not isinstance(method, type):
         return method
     raise InputError(
-        f"Expected method to be one of {list(METHODS)} or a configured object, "
+        f"Expected method to be one of {list(METHODS)}; a bound from {list(BOUNDS)} and an "
+        f'optimizer from {list(OPTIMIZERS)}, as in "smile+bo"; or a configured object, '
         f"such as SAGABED(), but got {method!r}."
     )
 

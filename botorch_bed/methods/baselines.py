@@ -52,7 +52,9 @@ class MineBO:
             kind = Emulation if task.is_independent() else CriticRecipe
             critic = kind(num_training_steps=self.critic_steps * count)
         optimizer = BayesianOptimization(num_steps=count, num_initial=self.num_initial)
-        return Recipe(critic=critic, bound=self.bound, optimizer=optimizer, name="mine-bo").search(task)
+        return Recipe(critic=critic, bound=self.bound, optimizer=optimizer, name="mine-bo").search(
+            task
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +79,12 @@ class MineSGD:
         size, count = self.simulations_per_step, self.num_steps
         count = _num_steps(task, size, count, _FEWEST_SGD_STEPS)
         critic = _flat_critic(self.hidden, self.critic_rate, size, count)
-        optimizer = GradientAscent(num_steps=count, rate=self.rate, steady=0.5, num_idle=_SGD_WARM_UP)
-        return Recipe(critic=critic, bound=self.bound, optimizer=optimizer, name="mine-sgd").search(task)
+        optimizer = GradientAscent(
+            num_steps=count, rate=self.rate, steady=0.5, num_idle=_SGD_WARM_UP
+        )
+        return Recipe(critic=critic, bound=self.bound, optimizer=optimizer, name="mine-sgd").search(
+            task
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

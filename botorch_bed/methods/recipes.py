@@ -9,7 +9,7 @@ from botorch_bed.acquisition.likelihood import (
     qLikelihoodBound,
     route_for,
 )
-from botorch_bed.acquisition.mutual_information import CriticChoice
+from botorch_bed.acquisition.mutual_information import USUAL_EMULATION, CriticChoice
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import check_count
@@ -63,7 +63,7 @@ class SAGABED:
     bound: Bound = SMILE()
     strategy: GuidedES | None = None
     critic: CriticChoice = None
-    emulator: Emulation | None = Emulation()
+    emulator: Emulation | None = USUAL_EMULATION
     num_restarts: int = 2
     num_steps: int = GuidedAscent.num_steps
 
@@ -155,11 +155,15 @@ class LikelihoodDesign:
         bound = qLikelihoodBound(task, best.design, route, max_work=self.max_work, share=share)
         others = [Found(task.space.evenly_spaced(task.q), "even")]
         others += random_starts(task, self.num_restarts - 1)
-        stages = [(self.near_rate, [])] if by_row else [(self.far_rate, others), (self.near_rate, [])]
+        stages = (
+            [(self.near_rate, [])] if by_row else [(self.far_rate, others), (self.near_rate, [])]
+        )
         for rate, starts in stages:
             optimizer: Optimizer = GradientAscent(num_steps=self.num_steps, rate=rate)
             if route is None:
-                optimizer = GuidedAscent(num_steps=self.num_steps, rate=rate, strategy=self.strategy, num_blocks=None)
+                optimizer = GuidedAscent(
+                    num_steps=self.num_steps, rate=rate, strategy=self.strategy, num_blocks=None
+                )
             best = run("likelihood", bound, optimizer, task, [best, *starts], keep=best)
         return best
 

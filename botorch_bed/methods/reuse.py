@@ -1,12 +1,13 @@
 """Designing on an emulator that lasts from one round to the next."""
 
 from dataclasses import dataclass
+from typing import cast
 
+from botorch_bed.acquisition import qSeparation
+from botorch_bed.acquisition.task import Task
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.emulator.first_fit import anywhere, first_fit
-from botorch_bed.acquisition import qSeparation
-from botorch_bed.acquisition.task import Task
 from botorch_bed.methods.base import Found, random_starts, run
 from botorch_bed.methods.recipes import EmulatorDesign
 from botorch_bed.optim import Exchange
@@ -14,7 +15,9 @@ from botorch_bed.optim import Exchange
 _RUNS, _ROWS_PER_RUN, _SINGLE_ROW_RUNS = 16_000, 48, 200_000
 _FEW_ROWS = 2
 # A row or two at a time means many rounds, each of which must be quick.
-_QUICK = EmulatorDesign(num_draws=256, num_anchors=96, optimizer=Exchange(num_restarts=1, num_steps=4))
+_QUICK = EmulatorDesign(
+    num_draws=256, num_anchors=96, optimizer=Exchange(num_restarts=1, num_steps=4)
+)
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,4 @@ class ReusedEmulator:
 
 
 def _usable(task: Task) -> Emulator | None:
-    emulator = task.model.emulator
-    if emulator is None or not emulator.explored:
-        return None
-    (low, high), (least, most) = emulator.space.bounds, task.space.bounds
-    covers = emulator.space.names == task.space.names and bool(
-        (low <= least).all() and (high >= most).all()
-    )
-    return (
-        emulator if covers and (task.model.independent or emulator.run_length == task.q) else None
-    )
+    return cast(Emulator | None, task.model.surrogate_for(task.space, task.q))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +10,13 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.files import read_bytes, read_with_part, saving_in, write_together
 from botorch_bed.core.seeding import seeded
-from botorch_bed.critics import Critic, FlatCritic, MixtureCritic
-from botorch_bed.critics.emulator import Emulator
+from botorch_bed.critics import Critic
+from botorch_bed.critics.kinds import class_of, kind_of
 from botorch_bed.methods import Checkpoint
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Job
@@ -26,13 +26,8 @@ from botorch_bed.space import DesignSpace
 if TYPE_CHECKING:
     from botorch_bed.methods.result import DesignResult
 
-FORMAT_VERSION = 2
+ENVELOPE = Envelope(2, "Restore it from a copy, or run the design again.")
 RECORD = "result.json"
-_CRITICS: dict[type[Critic], str] = {
-    Emulator: "emulator",
-    MixtureCritic: "mixture",
-    FlatCritic: "flat",
-}
 _PLAIN_FIELDS = ("num_simulations", "method", "seed", "interrupted", "timed_out")
 _MOST_SAVED_VALUES = 2_000_000
 _NUM_LANDMARKS = 32
@@ -77,10 +72,9 @@ def result_files(folder: Path, result: "DesignResult") -> dict[Path, bytes]:
         }
     weights = save({key: value.detach().clone().contiguous() for key, value in tensors.items()})
     record["weights"] = _digest(weights)
-    document = {"format_version": FORMAT_VERSION, "checksum": _checksum(record), "result": record}
     return {
         _weights_path(folder, record): weights,
-        folder / RECORD: json.dumps(document, indent=1).encode(),
+        folder / RECORD: ENVELOPE.encode({"checksum": _checksum(record), "result": record}),
     }
 
 
@@ -96,10 +90,10 @@ def read_result(folder: Path, model: SimulatorModel, *, design_only: bool) -> di
             _record_path(folder), lambda content: _weights_path(folder, _parse(folder, content))
         )
     except FileNotFoundError as error:
-        raise _damaged(Path(error.filename)) from error
+        raise ENVELOPE.damaged(error.filename, "it is missing") from error
     record = _parse(folder, content)
     if _digest(weights) != record["weights"]:
-        raise _damaged(_weights_path(folder, record))
+        raise ENVELOPE.damaged(_weights_path(folder, record), "it does not match its checksum")
     tensors, space, critic = load(weights), DesignSpace.from_dict(record["space"]), None
     if not design_only:
         _check_prior(record["model"], model, folder)
@@ -133,21 +127,9 @@ def _record_path(folder: Path) -> Path:
 
 
 def _parse(folder: Path, content: bytes) -> dict[str, Any]:
-    path, known = folder / RECORD, range(1, FORMAT_VERSION + 1)
-    try:
-        document = json.loads(content)
-        version = document["format_version"]
-        intact = version not in known or document["checksum"] == _checksum(document["result"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path) from error
-    if version not in known:
-        raise InputError(
-            f"{path} has format version {version!r}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade botorch_bed."
-        )
-    if not intact:
-        raise _damaged(path)
-    record = document["result"]
+    with ENVELOPE.opened(content, folder / RECORD) as (version, document):
+        if document["checksum"] != _checksum(record := document["result"]):
+            raise ValueError("it does not match its checksum")
     if version == 1:
         record |= {"timed_out": False, "witness": None}
         record["model"]["landmarks"] = None
@@ -164,34 +146,22 @@ def _describe_critic(critic: Critic) -> dict[str, Any]:
             "to None: one is then trained when a posterior needs it."
         ) from error
     return {
-        "kind": _kind(type(critic)),
+        "kind": kind_of(type(critic)),
         "settings": settings,
         "targeted": critic.targets is not None,
     }
 
 
-def _kind(cls: type[Critic]) -> str:
-    return _CRITICS.get(cls, cls.__qualname__)
-
-
-def _descendants(cls: Any) -> Iterator[type[Critic]]:
-    for child in cls.__subclasses__():
-        yield child
-        yield from _descendants(child)
-
-
 def _rebuild_critic(
     saved: dict[str, Any], tensors: dict[str, Tensor], model: SimulatorModel, folder: Path
 ) -> Critic:
-    """A file never causes code to run, so a user's class must have been defined already."""
-    classes = {_kind(cls): cls for cls in _descendants(Critic)}
-    if saved["kind"] not in classes:
+    if (cls := class_of(saved["kind"])) is None:
         raise InputError(
             f"The result in {folder} has a critic of the class {saved['kind']}. Import or define "
             "that first, or pass reestimate=True to do without it."
         )
     with seeded(0):
-        critic = classes[saved["kind"]].from_settings(saved["settings"])
+        critic = cls.from_settings(saved["settings"])
     critic.load_state_dict(
         {k.removeprefix("critic."): v for k, v in tensors.items() if k.startswith("critic.")}
     )
@@ -257,9 +227,3 @@ def _checksum(record: dict[str, Any]) -> str:
 
 def _weights_path(folder: Path, record: dict[str, Any]) -> Path:
     return folder / f"result-{record['weights'][:12]}.safetensors"
-
-
-def _damaged(path: Path) -> InputError:
-    return InputError(
-        f"{path} is damaged or missing. Restore it from a copy, or run the design again."
-    )

@@ -5,7 +5,16 @@ from botorch_bed.mi_bounds.base import Bound, log_mean_exp, log_sum_exp, split_s
 from botorch_bed.mi_bounds.contrastive import ContrastiveSum, InfoNCE, log_sum_blocks
 from botorch_bed.mi_bounds.donsker_varadhan import MINE, NWJ, SMILE
 
+BOUNDS: dict[str, Bound] = {
+    "smile": SMILE(),
+    "mine": MINE(),
+    "nwj": NWJ(),
+    "infonce": InfoNCE(),
+    "barber-agakov": BarberAgakov(),
+}
+
 __all__ = [
+    "BOUNDS",
     "MINE",
     "NWJ",
     "SMILE",

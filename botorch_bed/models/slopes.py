@@ -7,12 +7,15 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from botorch_bed.core.errors import InputError, SimulatorError
 from botorch_bed.core.seeding import generator
 from botorch_bed.models.gradient_checks import Outcomes, has_jump, has_true_slope
 from botorch_bed.models.priors import Prior
-from botorch_bed.models.simulators import Simulator
+from botorch_bed.models.simulators import Runner, Simulator
+from botorch_bed.space import DesignSpace
 
 _NUM_THETAS, _SEED = 16, 0
+_NUM_CHECKED_DESIGNS, _NUM_CHECKED_THETAS = 4, 4
 # Torch differentiates these without complaint, and always gets zero.
 _FLAT_OPERATIONS = tuple(
     f"{name}Backward"
@@ -74,6 +77,39 @@ def misleading_columns(simulator: Simulator, prior: Prior, bounds: Tensor) -> li
     record.include(bounds)
     free = (bounds[0] < bounds[1]).nonzero().flatten().tolist()
     return [column for column in free if record.misleads(simulator, prior, centre, 0, column)]
+
+
+@torch.enable_grad()
+def require_gradients(runner: Runner, prior: Prior, space: DesignSpace, q: int) -> None:
+    """Refuse a simulator with no gradient, or with one that is zero in some design variable."""
+    if not runner.simulator.differentiable:
+        raise _no_gradients("this simulator is a black box")
+    flat = space.bounds[0] < space.bounds[1]
+    for seed in range(_NUM_CHECKED_DESIGNS):
+        design = space.sample(q, seed).requires_grad_()
+        try:
+            y = runner.run(prior.sample(_NUM_CHECKED_THETAS, seed), design, seed)
+        except SimulatorError as error:
+            raise _no_gradients(
+                f"asking for them failed with {error.__cause__ or error!r}"
+            ) from error
+        if y.requires_grad:
+            # Squares, since outcomes may have a constant sum.
+            (slope,) = torch.autograd.grad(y.square().nansum(), design, materialize_grads=True)
+            flat &= ~slope.nan_to_num(0.0, 0.0, 0.0).any(0).bool()
+    if names := [name for name, zero in zip(space.names, flat, strict=True) if zero]:
+        raise _no_gradients(
+            f"this simulator's gradient in {names} is zero at every design tried, as happens when "
+            "it rounds the design or draws counts"
+        )
+
+
+def _no_gradients(reason: str) -> InputError:
+    return InputError(
+        f"Gradient ascent needs gradients, but {reason}. Write the simulator in torch or Pyro with "
+        'reparameterized noise, and do not hide it with as_black_box(); or use method="auto", '
+        "which needs no gradients."
+    )
 
 
 def jumps_within(simulator: Simulator, prior: Prior, bounds: Tensor) -> bool:

@@ -7,7 +7,15 @@ from botorch_bed.optim.gradient import GradientAscent
 from botorch_bed.optim.guided import GuidedAscent, gen_candidates_guided_es
 from botorch_bed.optim.strategies import GuidedES, PlainES, SelfGuidedES
 
+OPTIMIZERS: dict[str, Optimizer] = {
+    "guided-es": GuidedAscent(),
+    "bo": BayesianOptimization(),
+    "gradient": GradientAscent(),
+    "exchange": Exchange(),
+}
+
 __all__ = [
+    "OPTIMIZERS",
     "BayesianOptimization",
     "Exchange",
     "GradientAscent",

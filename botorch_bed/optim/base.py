@@ -92,7 +92,7 @@ class Optimizer(ABC):
         spaces = spaces_for(starts, (lower_bounds, upper_bounds), *rules)
         optimizer = replace(self, num_steps=(options or {}).get("maxiter", self.num_steps))
         groups = [(spaces[0], starts)]
-        if any(space != spaces[0] for space in spaces) or _is_local(acquisition_function):
+        if any(space != spaces[0] for space in spaces):
             groups = list(zip(spaces, starts[:, None], strict=True))
         seconds = (math.inf if timeout_sec is None else timeout_sec) / len(groups)
         ends = [optimizer.within(acquisition_function, *group, seconds) for group in groups]
@@ -108,6 +108,11 @@ class Optimizer(ABC):
         seconds: float = math.inf,
     ) -> Tensor:
         """A search of its own in `space`, whose designs have the dtype of its bounds."""
+        if len(starts) > 1 and _is_local(acquisition):
+            each = seconds / len(starts)
+            return torch.cat(
+                [self.within(acquisition, space, one, each) for one in starts[:, None]]
+            )
         starts = torch.stack([space.project(start) for start in starts])
         task = self._task(acquisition, space, starts)
         with time_limit(seconds):

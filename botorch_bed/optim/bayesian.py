@@ -120,7 +120,9 @@ class _Trials:
         self.rows.append(sorted_design(self.space, rows) if self.objective.adds_up else rows)
         self.estimates.append(self._score(len(self.rows) - 1))
         # Until the process has weighed it, a lucky value must not count as the best.
-        cautious = self.estimates[-1].value - (0.0 if self._shares_draws else 2 * self.estimates[-1].stderr)
+        cautious = self.estimates[-1].value - (
+            0.0 if self._shares_draws else 2 * self.estimates[-1].stderr
+        )
         self.means = torch.cat([self.means, self.means.new_tensor([cautious]).nan_to_num(-1e30)])
 
     def score_again(self) -> None:
@@ -133,7 +135,9 @@ class _Trials:
         values = self._values()
         # One dreadful design would otherwise set the scale for all the values.
         lower, upper = values.quantile(values.new_tensor([0.25, 0.75]))
-        gp = SingleTaskGP(unit.clamp(0.0, 1.0), values.clamp_min(lower - 3 * (upper - lower))[:, None])
+        gp = SingleTaskGP(
+            unit.clamp(0.0, 1.0), values.clamp_min(lower - 3 * (upper - lower))[:, None]
+        )
         if previous is not None:
             gp.load_state_dict(dict(previous.named_parameters()), strict=False)
         if refit:

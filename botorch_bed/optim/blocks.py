@@ -23,7 +23,9 @@ class Blocks(NamedTuple):
         """Each distinct row once, where the space lets copies move together."""
         if not _allows_blocks(space):
             return cls.single(design)
-        return cls._after_fixed(space, *design[len(space.fixed) :].unique(dim=0, return_inverse=True))
+        return cls._after_fixed(
+            space, *design[len(space.fixed) :].unique(dim=0, return_inverse=True)
+        )
 
     @classmethod
     def thinned(cls, space: DesignSpace, design: Tensor, most: int) -> Self:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from botorch_bed.core.seeding import split_seed
-from botorch_bed.critics.emulator.first_fit import DrawRows, among, anywhere, first_fit, near
+from botorch_bed.critics.base import DrawRows
+from botorch_bed.critics.emulator.first_fit import among, anywhere, first_fit, near
 from botorch_bed.critics.emulator.measurements import Measurements
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Runner

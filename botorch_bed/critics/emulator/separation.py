@@ -18,6 +18,7 @@ from torch import Tensor
 
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.emulator.moments import geometry, moments
+from botorch_bed.critics.emulator.network import distinct_rows
 from botorch_bed.models.priors import Prior, Targets
 
 _STEP = 0.05  # of the prior's spread, for finite differences
@@ -109,10 +110,8 @@ class Separation:
 
     def of_design(self, design: Tensor) -> Tensor:
         """Each anchor's rise in the criterion over a design with no rows: a guide to the EIG."""
-        rows, counts = design, torch.ones(len(design), dtype=torch.long)
-        if not design.requires_grad:
-            rows, counts = design.unique(dim=0, return_counts=True)
-        table = self.table(rows)
+        rows, which = distinct_rows(design)
+        table, counts = self.table(rows), which.bincount()
         return self.terms(self.totals(table, counts)) - self.terms(self.totals(table, 0 * counts))
 
     def gains(self, totals: Totals, table: Table, copies: int) -> Tensor:
