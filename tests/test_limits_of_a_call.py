@@ -15,7 +15,7 @@ from models import LINE_PRIOR, QUICK, line, line_eig, line_log_likelihood, line_
 import botorch_bed as bed
 from botorch_bed.benchmark.coupled import COUPLED
 from botorch_bed.core.progress import Progress
-from botorch_bed.methods import SAGABED, LikelihoodDesign
+from botorch_bed.methods import SAGABED, Auto, LikelihoodDesign
 from botorch_bed.models.simulators import Runner
 from botorch_bed.policies import GreedyPolicy
 
@@ -138,13 +138,13 @@ def cohort(theta, design, rng):
 
 @pytest.mark.parametrize(("limit", "seed"), itertools.product([1000, 2000], range(3)))
 def test_a_coupled_search_keeps_to_a_small_budget(limit, seed):
-    model, method = bed.SimulatorModel.from_numpy(cohort, LINE_PRIOR), SAGABED(emulator=QUICK)
+    model, method = bed.SimulatorModel.from_numpy(cohort, LINE_PRIOR), Auto(emulator=QUICK)
     result = bed.optimize_design(model, [0, 60], 4, method=method, max_simulations=limit, seed=seed)
     assert result.num_simulations <= limit
     assert result.eig.value > 0.3
 
 
-@pytest.mark.parametrize("method", [QUICK, SAGABED(emulator=QUICK)], ids=["emulator", "sagabed"])
+@pytest.mark.parametrize("method", [QUICK, Auto(emulator=QUICK)], ids=["emulator", "auto"])
 def test_the_smallest_budget_still_tests_the_promise_at_the_final_design(method):
     def crowded(theta, design, rng):
         """Rows at the very ends, where the best design puts them, share their noise."""

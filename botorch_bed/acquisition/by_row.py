@@ -12,7 +12,7 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.row import RowCritic
 from botorch_bed.mi_bounds import Bound, split_scores
 
-_NUM_RUNS, _NUM_JUDGED_BATCHES = 64, 16
+_NUM_RUNS, _NUM_JUDGED_BATCHES = 64, 32
 _MOST_BATCHES, _BATCHES_IN_A_SEARCH = 8, 1700
 _NUM_DRAWS = 128
 

@@ -27,9 +27,9 @@ class qSeparation(DesignAcquisition):
     """How far apart an emulator puts the outcomes of rival thetas: about the EIG, in nats.
 
     It is for independent measurements, and a search trains its emulator, on at most
-    `max_simulations`, unless it is given one. `num_anchors` of the `num_draws` thetas play the truth.
-    `efforts` are for the searches on a given emulator. Without `tests_rows` nothing checks that
-    the rows are independent, which is enough for a start.
+    `max_simulations`, unless it is given one. `efforts` are for the searches on a given one.
+    `num_anchors` of the `num_draws` thetas play the truth. Without `tests_rows` nothing checks
+    that the rows are independent, which is enough for a start.
     """
 
     def __init__(

@@ -102,6 +102,11 @@ class qMutualInformation(DesignAcquisition):
             self.recipe = replace(self.recipe, bound=self.bound)
         # The row critic scores all of theta, and is not a normalised density.
         if model.targets is not None or self.bound.needs_normalized_critic:
+            if isinstance(critic, Emulator):
+                raise InputError(
+                    "An emulator serves neither targets nor a bound that needs a density. Use "
+                    "MixtureCritic."
+                )
             self.emulation = None
         self._learned: list[_Learned] = []
 

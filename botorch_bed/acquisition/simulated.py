@@ -67,7 +67,7 @@ class SimulatedObjective(Objective):
         return self._terms(designs, seed, max(2, self.num_judged // len(designs)))
 
     def compare(self, plus: Tensor, minus: Tensor, seed: int) -> Comparison:
-        """A row's credit is the bound's slope in its outcome and its setting, times their change."""
+        """A row's credit is the bound's slope in its outcome and setting, times their change."""
         theta = self.task.model.prior.sample(len(plus) * self.size, split_seed(seed, "theta"))
         sides = [self._simulate(theta, side, seed) for side in (plus, minus)]
         changes = [torch.sub(*pair).nan_to_num(0.0) for pair in zip(*sides, strict=True)]

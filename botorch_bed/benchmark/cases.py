@@ -7,18 +7,18 @@ import time
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 
+from botorch_bed.benchmark.routes import ROUTES, Counted, Request
 from botorch_bed.benchmark.truth import check_scorable, gain, true_eig
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import check_count
 from botorch_bed.methods import Method, MineSGD, as_method
-from botorch_bed.methods.optimization import optimize_design
 from botorch_bed.model import SimulatorModel
 from botorch_bed.problems import PROBLEMS
 
 
 @dataclass(frozen=True)
 class Case:
-    """Everything that decides a run."""
+    """Everything that decides a run. `method` may end in a route, as "sagabed@ax" does."""
 
     problem: str
     q: int
@@ -31,11 +31,19 @@ class Case:
 
     def __post_init__(self) -> None:
         check_scorable(self.problem, self.q)
-        as_method(self.method)
+        method, route = self.parts()
+        as_method(method)
+        if route not in ROUTES:
+            raise InputError(f"Expected a route from {list(ROUTES)}, but got {route!r}.")
         if self.max_simulations is not None:
             check_count("max_simulations", self.max_simulations)
         if self.max_seconds is not None and not 0 < self.max_seconds < float("inf"):
             raise InputError(f"Expected max_seconds to be above 0, but got {self.max_seconds}.")
+
+    def parts(self) -> tuple[str, str]:
+        """The method's own name, and its route."""
+        method, _, route = self.method.partition("@")
+        return method, route or "python"
 
     @property
     def key(self) -> str:
@@ -45,7 +53,9 @@ class Case:
 
 @dataclass(frozen=True)
 class Run:
-    """What a case gave. `eig` is the library's own lower bound, and `true_eig` the exact score.
+    """What a case gave. `true_eig` is the exact score, and `eig` what the route reports.
+
+    That is a lower bound, except through BoTorch, where it is the acquisition's value.
 
     `peak_megabytes` is the most that the process had held by the end of the run, earlier runs
     included, so it is an upper bound. `gain` is `None` at sizes that have no reference.
@@ -73,36 +83,27 @@ def model_for(problem_name: str, method: Method, independent: bool) -> Simulator
 
 def run_case(case: Case) -> Run:
     """Design, then score. Scoring is not timed."""
-    model = model_for(case.problem, as_method(case.method), case.independent)
-    space = PROBLEMS[case.problem]().space
+    method, route = case.parts()
+    model = model_for(case.problem, as_method(method), case.independent)
+    model = model.replace(simulator=(counted := Counted(model.simulator)))
+    space, limits = PROBLEMS[case.problem]().space, (case.max_simulations, case.max_seconds)
     began, cpu_began = time.perf_counter(), time.process_time()
-    result = optimize_design(
-        model,
-        space,
-        case.q,
-        method=case.method,
-        max_simulations=case.max_simulations,
-        max_seconds=case.max_seconds,
-        seed=case.seed,
-        progress=False,
-    )
+    answer = ROUTES[route](Request(model, space, case.q, method, case.seed, *limits))
     seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
-    if result.interrupted:
-        # Half a run must never be saved as a whole one.
-        raise KeyboardInterrupt
-    peak, eig = _peak_megabytes(), true_eig(case.problem, result.design)
+    count, peak = counted.count, _peak_megabytes()
+    estimate, eig = answer.estimate(), true_eig(case.problem, answer.design)
     return Run(
         case=case,
-        method_used=result.method,
+        method_used=answer.method,
         gain=gain(case.problem, case.q, eig),
         true_eig=eig,
-        eig=result.eig.value,
-        eig_stderr=result.eig.stderr,
-        num_simulations=result.num_simulations,
+        eig=estimate.value,
+        eig_stderr=estimate.stderr,
+        num_simulations=count,
         seconds=seconds,
         cpu_seconds=cpu_seconds,
         peak_megabytes=peak,
-        design=result.design.tolist(),
+        design=answer.design.tolist(),
     )
 
 

@@ -1,6 +1,7 @@
 """`botorch-bed benchmark`."""
 
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +9,15 @@ import typer
 from typer import Option
 
 from botorch_bed.benchmark import REFERENCE_EIG, grid, run_benchmark
+from botorch_bed.benchmark.routes import ROUTES
 from botorch_bed.cli.options import split_commas
 from botorch_bed.core.errors import InputError
 from botorch_bed.methods import METHODS
+from botorch_bed.mi_bounds import BOUNDS
+from botorch_bed.optim import OPTIMIZERS
 
 _DEFAULT_METHODS = ("auto", "mine-bo", "random")
+_CROSSED = ("guided-es", "bo")
 
 
 def benchmark(
@@ -22,6 +27,18 @@ def benchmark(
             metavar="NAME,...",
             help=f"Any of {', '.join(METHODS)}; {','.join(_DEFAULT_METHODS)} if none.",
         ),
+    ] = None,
+    bounds: Annotated[
+        list[str] | None,
+        Option(metavar="NAME,...", help=f"Any of {', '.join(BOUNDS)}, each under each optimizer."),
+    ] = None,
+    optimizers: Annotated[
+        list[str] | None,
+        Option(metavar="NAME,...", help=f"Any of {', '.join(OPTIMIZERS)}, each on each bound."),
+    ] = None,
+    through: Annotated[
+        list[str] | None,
+        Option(metavar="NAME,...", help=f"Any of {', '.join(ROUTES)}; python if none."),
     ] = None,
     problems: Annotated[
         list[str] | None,
@@ -49,8 +66,13 @@ def benchmark(
 ) -> None:
     """Compare design methods by the true information gain of their designs."""
     sizes = split_commas(q) or ["10"]
+    names = split_commas(methods)
+    if bounds or optimizers:
+        pairs = product(split_commas(bounds) or ["smile"], split_commas(optimizers) or _CROSSED)
+        names += [f"{bound}+{optimizer}" for bound, optimizer in pairs]
+    routes = product(names or _DEFAULT_METHODS, split_commas(through) or ["python"])
     cases = grid(
-        split_commas(methods) or _DEFAULT_METHODS,
+        [name if route == "python" else f"{name}@{route}" for name, route in routes],
         split_commas(problems) or list(REFERENCE_EIG),
         None if sizes == ["all"] else _whole_numbers("-q", sizes),
         _whole_numbers("--seeds", split_commas(seeds) or ["0"]),

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from botorch_bed.core.normal_mixtures import fit_mixture, marginal
+from botorch_bed.core.seeding import seeded
 from botorch_bed.critics.encoder import Outcomes
 from botorch_bed.models.priors import Prior, Targets
 
@@ -20,9 +21,11 @@ class LinearSummary:
         features = self._features(y)
         self.weights = torch.eye(features.shape[1], dtype=torch.float64)[:, features.std(0) > 0]
         if not 0 < self.weights.shape[1] <= _MOST_RAW_OUTCOMES:
-            left, sizes, right = torch.linalg.svd(features - features.mean(0), full_matrices=False)
-            gains = (sizes / (sizes**2 + 1e-6))[:_MOST_REGRESSORS, None]
-            self.weights = right[:_MOST_REGRESSORS].T @ (gains * left.T[:_MOST_REGRESSORS] @ values)
+            with seeded(0):
+                left, sizes, right = torch.pca_lowrank(
+                    features, min(_MOST_REGRESSORS, *features.shape)
+                )
+            self.weights = right @ ((sizes / (sizes**2 + 1e-6))[:, None] * left.T @ values)
 
     def __call__(self, y: Tensor) -> Tensor:
         return self._features(y) @ self.weights

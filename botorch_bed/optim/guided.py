@@ -26,13 +26,15 @@ class _Gait(NamedTuple):
 
 _FOR_EXACT = _Gait(GuidedES(), 0.03, 0.3)
 _FOR_NOISY = _Gait(GuidedES(radius=0.15), 0.08, 0.2)
-# Wide probes smooth the values, which lets rows cross from one cluster to another. The guide of a
+# Long steps let rows cross from one cluster to another, as heat does in annealing. The guide of a
 # smooth objective is good, so most probes can follow the latest alone.
-_FOR_SMOOTH = _Gait(GuidedES(radius=0.15, num_pairs=4, alpha=0.2, subspace_size=1), 0.08, 0.02)
+_FOR_SMOOTH = _Gait(GuidedES(radius=0.1, num_pairs=4, alpha=0.2, subspace_size=1), 0.15, 0.1)
 
 _REPORT_EVERY, _VISIT_EVERY = 10, 5
-# On exact values, long steps can leave a narrow peak, so a share of short ones follows.
-_FINE_SHARE, _FINE_SCALE = 0.3, 0.06
+_TIME_SHARE = 0.8  # of what is left; choosing among the ends takes some too
+# Long steps can leave a narrow peak, so where values allow it, a share of short ones follows.
+_FINE_SHARE = 0.3
+_EXACT_SCALE, _SMOOTH_RADIUS, _SMOOTH_RATE = 0.06, 0.35, 0.27
 # The short steps shrink by one of these factors, to fit a peak that is narrower than they are.
 _SHRINKAGES = tuple(0.2**power for power in range(5))
 
@@ -63,30 +65,38 @@ class GuidedAscent(Optimizer):
 
     def improve(self, objective: Objective, starts: Tensor) -> Tensor:
         num_steps = self.num_steps * objective.num_values // self.num_values(len(starts))
-        if not objective.is_exact:
-            return self._climb(objective, starts, num_steps)
-        fine = int(_FINE_SHARE * num_steps)
-        ends = self._climb(objective, starts, num_steps - fine)
-        return self._climb(objective, ends, fine, _FINE_SCALE) if fine else ends
+        fine = int(_FINE_SHARE * num_steps) if objective.is_exact or objective.is_smooth else 0
+        seeds = (split_seed(objective.task.seed, "climb", index) for index in range(len(starts)))
+        climbers = [_Climber(self, objective, *pair) for pair in zip(starts, seeds, strict=True)]
+        turn = 1 - _FINE_SHARE if fine else 1.0
+        self._climb(objective, climbers, num_steps - fine, (0.0, turn))
+        if fine:
+            finalists = climbers
+            if not objective.is_exact:
+                # These steps are costly, so the best start gets them all.
+                best = objective.best_of(torch.stack([climber.design for climber in climbers]))
+                finalists, fine = [climbers[best]], fine * len(climbers)
+            for climber in finalists:
+                climber.shorten_steps()
+            self._climb(objective, finalists, fine, (turn, 1.0))
+        return torch.stack([climber.end() for climber in climbers])
 
     def _climb(
-        self, objective: Objective, starts: Tensor, num_steps: int, scale: float = 1.0
-    ) -> Tensor:
-        task = objective.task
-        climbers = [
-            _Climber(self, objective, start, split_seed(task.seed, "climb", index, str(scale)))
-            for index, start in enumerate(starts)
-        ]
-        for climber in climbers if scale < 1 else ():
-            climber.fit_to_peak(scale)
-        for step, progress in steps(num_steps):
-            objective.learn(torch.stack([climber.design for climber in climbers]), progress)
+        self,
+        objective: Objective,
+        climbers: list["_Climber"],
+        num_steps: int,
+        span: tuple[float, float],
+    ) -> None:
+        task, (first, last) = objective.task, span
+        for step, progress in steps(num_steps, _TIME_SHARE * last):
+            designs = torch.stack([climber.design for climber in climbers])
+            objective.learn(designs, first + (last - first) * progress)
             for climber in climbers:
                 climber.step(progress if self.anneals else 0.0)
             if step % _REPORT_EVERY == 0 or step == num_steps - 1:
                 best = max(climbers, key=lambda climber: climber.estimate().value)
                 task.report(best.design, best.estimate(), objective.critic)
-        return torch.stack([climber.end() for climber in climbers])
 
 
 class _Climber:
@@ -127,8 +137,14 @@ class _Climber:
         if objective.is_exact and len(self.values) % _VISIT_EVERY == 1:
             self.visited.append(self.design)
 
-    def fit_to_peak(self, scale: float) -> None:
-        """Shrink to `scale`, and further until some probe beats the design, if any does."""
+    def shorten_steps(self) -> None:
+        """On exact values, go back to the best design, and shrink until a probe beats it."""
+        old, scale, seed = self.ascent, _EXACT_SCALE, split_seed(self.seed, "fine")
+        start = self.end() if self.objective.is_exact else old.design
+        self.ascent = ProbingAscent(old.space, start, old.strategy, seed)
+        if not self.objective.is_exact:
+            self.radius, self.rate = _SMOOTH_RADIUS, self.rate * _SMOOTH_RATE
+            return
         own, shrinkage = self.objective.terms(self.design[None], self.seed).mean(), 1.0
         for trial in _SHRINKAGES:
             probes = self.ascent.ask(trial * scale**0.5)
@@ -145,7 +161,7 @@ class _Climber:
         return Estimate.from_terms(torch.cat(self.values[-_REPORT_EVERY:]), "point")
 
     def end(self) -> Tensor:
-        if not self.objective.is_exact:
+        if not (self.objective.is_exact and self.values):
             return self.design
         designs = torch.stack([self.design, *self.visited])
         return designs[self.objective.best_of(designs)]

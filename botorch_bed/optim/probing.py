@@ -10,8 +10,8 @@ from botorch_bed.optim.ascent import UnitAscent
 from botorch_bed.optim.strategies import GuidedES
 from botorch_bed.space import DesignSpace
 
-# A probe of a discrete variable must often reach the next value.
-_DISCRETE_REACH = 4.0
+# Of the range. A probe of a discrete variable must often reach the next value.
+_DISCRETE_RADIUS = 0.15
 
 
 class Probes(NamedTuple):
@@ -51,13 +51,9 @@ class ProbingAscent:
     def ask(self, shrinkage: float = 1.0) -> Probes:
         """Probes at this share of the strategy's radius."""
         steps = self.search.draw(self.strategy.num_pairs, self.rng)
-        reach = torch.where(self.is_continuous, shrinkage, _DISCRETE_REACH * max(0.3, shrinkage))
-        moves = torch.zeros(len(steps), *self.free.shape, dtype=torch.float64)
-        moves[:, self.free] = steps * reach
-        unit = (self.ascent.unit + torch.stack([moves, -moves])).clamp(0.0, 1.0)
-        designs = self.space.snap(self.space.from_unit(unit))
-        designs[:, :, : len(self.space.fixed)] = self.space.fixed
-        return Probes(steps, *designs)
+        least = _DISCRETE_RADIUS / self.strategy.radius
+        reach = torch.where(self.is_continuous, shrinkage, max(least, shrinkage))
+        return Probes(steps, *self._moved(torch.cat([steps, -steps]) * reach).chunk(2))
 
     def guide_from_credit(self, probes: Probes, credit: Tensor) -> Tensor:
         """A gradient from `P x q` shares of each pair's difference, one for each row."""
@@ -71,3 +67,10 @@ class ProbingAscent:
         gradient = torch.zeros(self.free.shape, dtype=torch.float64)
         gradient[self.free] = self.search.update(probes.steps, differences)
         self.ascent.step(gradient, rate)
+
+    def _moved(self, steps: Tensor) -> Tensor:
+        moves = torch.zeros(len(steps), *self.free.shape, dtype=torch.float64)
+        moves[:, self.free] = steps
+        designs = self.space.snap(self.space.from_unit((self.ascent.unit + moves).clamp(0.0, 1.0)))
+        designs[:, : len(self.space.fixed)] = self.space.fixed
+        return designs

@@ -188,7 +188,7 @@ class Emulator(Surrogate):
         ):
             shift, tilt = self._coupling(index, own, residuals)
             log_weights, means, scales = head.body(own)
-            draws = means + shift + scales * torch.randn(means.shape, generator=rng)
+            draws = means + shift + scales * torch.randn(means.shape[1:], generator=rng)
             warped = draws.gather(0, _choose(log_weights, rng)[None])[0]
             values = self.y_warp.inverse(warped[..., None])[..., index]
             if head.step:
@@ -290,5 +290,5 @@ def distinct_rows(design: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _choose(log_weights: Tensor, rng: torch.Generator) -> Tensor:
-    gumbel = -torch.empty(log_weights.shape).exponential_(generator=rng).log()
-    return (log_weights + gumbel).argmax(0)
+    luck = torch.rand(log_weights.shape[1:], generator=rng)
+    return (log_weights[:-1].exp().cumsum(0) < luck).sum(0)
