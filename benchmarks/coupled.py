@@ -1,25 +1,30 @@
 """SAGABED on simulators whose measurements are coupled, and so on its critic of whole runs."""
 
 import time
+from itertools import product
 
 import typer
 
 import botorch_bed as bed
 from botorch_bed.benchmark.coupled import COUPLED
+from botorch_bed.benchmark.routes import ROUTES, Counted, Request
 from botorch_bed.problems import sir
 
 
-def closed_form(name: str, q: int, seed: int) -> None:
-    problem, began = COUPLED[name], time.process_time()
-    result = bed.optimize_design(problem.model(), problem.space, q, seed=seed, progress=False)
-    seconds, eig, (random, best) = (
-        time.process_time() - began,
-        problem.eig(result.design),
-        problem.reference(q),
+def closed_form(name: str, q: int, seed: int, method: str) -> None:
+    problem, (method, _, route) = COUPLED[name], method.partition("@")
+    model = problem.model()
+    model, began = (
+        model.replace(simulator=(counted := Counted(model.simulator))),
+        time.process_time(),
     )
+    answer = ROUTES[route or "python"](Request(model, problem.space, q, method, seed, None, None))
+    seconds, count = time.process_time() - began, counted.count
+    eig, (random, best) = problem.eig(answer.design), problem.reference(q)
     print(
-        f"{name} q={q}: gain {(eig - random) / (best - random):.2f}, true EIG {eig:.2f}, "
-        f"{result.eig}, {result.num_simulations:,} simulations, {seconds:.0f} CPU seconds"
+        f"{name} q={q} seed {seed}, {answer.method}: gain {(eig - random) / (best - random):.2f}, "
+        f"true EIG {eig:.2f}, {answer.estimate()}, {count:,} simulations, {seconds:.0f} CPU seconds",
+        flush=True,
     )
 
 
@@ -36,10 +41,10 @@ def epidemic(q: int, seed: int) -> None:
     print(result.check_calibration(1000, seed=seed))
 
 
-def main(names: list[str], q: int = 10, seed: int = 0) -> None:
-    """Any of drift, offset, schedule and sir."""
-    for name in names:
-        epidemic(q, seed) if name == "sir" else closed_form(name, q, seed)
+def main(names: list[str], q: int = 10, num_seeds: int = 1, method: str = "auto") -> None:
+    """Any of drift, offset, schedule and sir. `method` is as in the benchmark; sir has "auto"."""
+    for seed, name in product(range(num_seeds), names):
+        epidemic(q, seed) if name == "sir" else closed_form(name, q, seed, method)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """Figures 1 to 4 and Table 1 of Zhang, Bi and Zhang (2021), with the exact values beside them.
 
-Run `python -m benchmarks.paper --help`. Every search gets the same CPU time.
+Run `python -m benchmarks.paper --help`. Every method has its defaults, and no promise.
 """
 
+import pickle
+import time
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +14,7 @@ import torch
 import typer
 from torch import Tensor
 
+import botorch_bed as bed
 from benchmarks.paper_figures import (
     Belief,
     Trial,
@@ -18,7 +22,7 @@ from benchmarks.paper_figures import (
     plot_marginals,
     plot_tuning,
 )
-from benchmarks.timed import timed_search
+from botorch_bed.benchmark.cases import model_for
 from botorch_bed.benchmark.likelihoods import EXACT_MODELS
 from botorch_bed.benchmark.truth import (
     REFERENCE_EIG,
@@ -29,15 +33,10 @@ from botorch_bed.benchmark.truth import (
 )
 from botorch_bed.core.files import write_atomically
 from botorch_bed.critics import Critic
-from botorch_bed.methods import Method, MineBO, MineSGD, PaperSAGABED
+from botorch_bed.methods import as_method
 from botorch_bed.problems import PROBLEMS
 
-_DEEP = (50,) * 5
-_PUBLISHED_NETWORKS: dict[str, dict[int, tuple[int, ...]]] = {
-    "linear": {1: (100,), 10: (150,), 50: _DEEP, 100: _DEEP},
-    "pk": {10: (100,), 50: (100,), 100: _DEEP, 500: _DEEP},
-    "rabi": dict.fromkeys(REFERENCE_EIG["rabi"], (200,)),
-}
+METHODS = {"SMILE+GES": "sagabed", "MINE+BO": "mine-bo", "MINE+SGD": "mine-sgd"}
 # The mean and sd of the intercept, then of the slope.
 _PUBLISHED_TABLE = {
     ("MINE+SGD", 1): (-1.39, 2.54, 6.03, 0.93),
@@ -55,36 +54,40 @@ _PUBLISHED_TABLE = {
 }
 
 
-def methods_for(problem: str, q: int) -> dict[str, Method]:
-    """The paper's networks, with faster rates, since there is time for only hundreds of epochs."""
-    hidden = _PUBLISHED_NETWORKS[problem][q]
-    guided = PaperSAGABED(
-        hidden,
-        critic_rate=3e-3 if hidden == _DEEP else 1e-2,
-        design_rate=0.1,
-        simulations_per_epoch=1024,
-    )
-    methods: dict[str, Method] = {"SMILE+GES": guided, "MINE+BO": MineBO(num_initial=4)}
-    return methods if problem == "rabi" else methods | {"MINE+SGD": MineSGD()}
-
-
-def run_trial(problem: str, q: int, name: str, seconds: float, seed: int) -> Trial:
+def run_trial(problem: str, q: int, name: str, seed: int) -> Trial:
     """Search, then measure once at the paper's true theta and infer with the method's critic."""
-    found, history = timed_search(
-        problem, q, methods_for(problem, q)[name], seed, cpu_seconds=seconds
+    source, began = PROBLEMS[problem](), time.process_time()
+    model = model_for(problem, as_method(METHODS[name]), independent=False)
+    result = bed.optimize_design(
+        model, source.space, q, method=METHODS[name], seed=seed, progress=False
     )
-    source = PROBLEMS[problem]()
-    y = source.model.simulate(source.true_theta, found.design, seed=seed)
-    assert found.critic is not None
+    seconds, y = (
+        time.process_time() - began,
+        model.simulate(source.true_theta, result.design, seed=seed),
+    )
+    assert result.critic is not None
+    with torch.no_grad():
+        learned = _critic_belief(problem, result.critic, result.design, y)
     return Trial(
         problem,
         name,
-        found.design,
-        history,
-        true_eig(problem, found.design),
-        learned=_critic_belief(problem, found.critic, found.design, y),
-        exact=Belief(*true_posterior(problem, found.design, y)),
+        seed,
+        result.design,
+        result.history,
+        true_eig(problem, result.design),
+        result.num_simulations,
+        seconds,
+        learned,
+        exact=Belief(*true_posterior(problem, result.design, y)),
     )
+
+
+def kept_trial(out: Path, problem: str, q: int, name: str, seed: int) -> Trial:
+    """A trial from this study's own folder if it is there, so that the study resumes."""
+    path = out / f"{problem}-q{q}-{METHODS[name]}-seed{seed}.pickle"
+    if not path.exists():
+        write_atomically(path, pickle.dumps(run_trial(problem, q, name, seed)))
+    return pickle.loads(path.read_bytes())
 
 
 def _critic_belief(problem: str, critic: Critic, design: Tensor, y: Tensor) -> Belief:
@@ -98,7 +101,7 @@ def _critic_belief(problem: str, critic: Critic, design: Tensor, y: Tensor) -> B
 
 
 def table_one(trials: list[Trial]) -> pd.DataFrame:
-    """Each posterior's mean ± sd: as published, from the critic, and exact for the same data."""
+    """The median posterior sd: as published, from the critic, and exact for the same data."""
     rows = []
     for trial in trials:
         sources = {
@@ -107,56 +110,64 @@ def table_one(trials: list[Trial]) -> pd.DataFrame:
             "exact": trial.exact.moments(),
         }
         cells = {
-            f"{name}, {source}": "{:.2f} ± {:.3f}".format(*moments[index].tolist())
+            f"{name}, {source}": moments[index, 1].item()
             for index, name in enumerate(("intercept", "slope"))
             for source, moments in sources.items()
         }
         rows.append({"q": trial.q, "method": trial.method, **cells})
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).groupby(["q", "method"]).median().round(3)
 
 
 def _summary(trial: Trial) -> dict[str, object]:
-    last = trial.history[-1]
+    learned, exact = trial.learned.moments(), trial.exact.moments()
+    late = torch.tensor(
+        [point.estimate.value for point in trial.history[-len(trial.history) // 4 :]]
+    )
     return {
         "problem": trial.problem,
         "q": trial.q,
         "method": trial.method,
-        "own_estimate": round(last.estimate.value, 2),
-        "true_eig": round(trial.true_eig, 2),
-        "gain": round(gain(trial.problem, trial.q, trial.true_eig) or 0.0, 2),
-        "simulations": last.num_simulations,
-        "critic_sd": trial.learned.moments()[:, 1].numpy().round(3).tolist(),
-        "exact_sd": trial.exact.moments()[:, 1].numpy().round(3).tolist(),
+        "seed": trial.seed,
+        "gain": gain(trial.problem, trial.q, trial.true_eig),
+        "true_eig": trial.true_eig,
+        "own_estimate": late[-1].item(),
+        "late_sd": late.std().item(),
+        "width_over_exact": (learned[:, 1] / exact[:, 1]).max().item(),
+        "error_in_sds": ((learned[:, 0] - exact[:, 0]) / exact[:, 1]).abs().max().item(),
+        "simulations": trial.num_simulations,
+        "cpu_seconds": trial.cpu_seconds,
     }
 
 
 def main(
     out: Annotated[Path, typer.Option(help="The folder for figures and tables.")] = Path("paper"),
-    seconds: Annotated[float, typer.Option(min=0.01, help="CPU seconds for each search.")] = 7.0,
-    seed: int = 0,
+    num_seeds: Annotated[int, typer.Option(min=1)] = 3,
+    method: Annotated[list[str] | None, typer.Option(help=f"Of {list(METHODS)}.")] = None,
 ) -> None:
-    """Make the paper's figures and table again, from 36 searches."""
+    """Make the paper's figures and table again, from 36 searches on each seed."""
     out.mkdir(parents=True, exist_ok=True)
-    trials: dict[str, list[Trial]] = {problem: [] for problem in REFERENCE_EIG}
-    for problem, sizes in REFERENCE_EIG.items():
-        for q in sizes:
-            for name in methods_for(problem, q):
-                trials[problem].append(run_trial(problem, q, name, seconds, seed))
-                print(_summary(trials[problem][-1]), flush=True)
+    trials = []
+    for seed, (problem, sizes) in product(range(num_seeds), REFERENCE_EIG.items()):
+        for q, name in product(sizes, method or METHODS):
+            if (problem, name) != ("rabi", "MINE+SGD"):  # it has no gradients
+                trials.append(kept_trial(out, problem, q, name, seed))
+                print(_summary(trials[-1]), flush=True)
     write_results(out, trials)
 
 
-def write_results(out: Path, trials: dict[str, list[Trial]]) -> None:
-    searches = pd.DataFrame([_summary(trial) for group in trials.values() for trial in group])
-    table = table_one(trials["linear"])
-    print(table.to_string(index=False))
+def write_results(out: Path, trials: list[Trial]) -> None:
+    """Tables of medians. Figures 1 and 2 show every seed, and 3 and 4 the first."""
+    searches = pd.DataFrame(map(_summary, trials))
+    linear, pk, rabi = ([t for t in trials if t.problem == name] for name in REFERENCE_EIG)
+    medians = searches.drop(columns="seed").groupby(["problem", "q", "method"]).median()
+    print(medians.round(2).to_string(), table_one(linear).to_string(), sep="\n")
     write_atomically(out / "searches.csv", searches.to_csv(index=False).encode())
-    write_atomically(out / "table1.csv", table.to_csv(index=False).encode())
+    write_atomically(out / "table1.csv", table_one(linear).to_csv().encode())
     figures = (
-        plot_bounds(trials["linear"]),
-        plot_bounds(trials["pk"]),
-        plot_marginals([trial for trial in trials["pk"] if trial.q <= 50]),
-        plot_tuning(trials["rabi"]),
+        plot_bounds(linear),
+        plot_bounds(pk),
+        plot_marginals([trial for trial in pk if trial.q <= 50 and not trial.seed]),
+        plot_tuning([trial for trial in rabi if not trial.seed]),
     )
     for number, figure in enumerate(figures, 1):
         write_atomically(out / f"figure{number}.png", figure.png())

@@ -38,9 +38,12 @@ class Trial:
 
     problem: str
     method: str
+    seed: int
     design: Tensor
     history: list[Checkpoint]
     true_eig: float
+    num_simulations: int
+    cpu_seconds: float
     learned: Belief
     exact: Belief
 
@@ -57,12 +60,13 @@ def plot_bounds(trials: list[Trial]) -> Plot:
         for trial in (trial for trial in trials if trial.q == q):
             colour = _COLOURS[trial.method]
             points = [(point.seconds, point.estimate.value) for point in trial.history]
-            axes.plot(*zip(*points, strict=True), color=colour, label=trial.method)
-            axes.axhline(trial.true_eig, color=colour, linestyle=":")
+            label = None if trial.seed else trial.method
+            axes.plot(*zip(*points, strict=True), color=colour, label=label, linewidth=0.8)
+            axes.axhline(trial.true_eig, color=colour, linestyle=":", linewidth=0.8)
         random, best = REFERENCE_EIG[trials[0].problem][q]
         axes.plot([], [], color="black", linestyle=":", label="true EIG of the final design")
         axes.axhspan(random, best, color=GREY, alpha=0.2, label="from random to best design")
-        axes.set(title=f"{trials[0].problem}, q={q}", xlabel="CPU seconds", ylim=(0, 1.2 * best))
+        axes.set(title=f"{trials[0].problem}, q={q}", xlabel="Seconds", ylim=(0, 1.6 * best))
     all_axes[0].set_ylabel("Own estimate, nats")
     add_legend(figure, all_axes[0])
     return figure

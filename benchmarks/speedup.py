@@ -3,15 +3,17 @@
 Run `python -m benchmarks.speedup --help`. Each row is printed as it is done.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
 
-from benchmarks.timed import timed_search
+import botorch_bed as bed
+from botorch_bed.benchmark.cases import model_for
 from botorch_bed.benchmark.truth import REFERENCE_EIG, gain, true_eig
 from botorch_bed.core.errors import InputError
 from botorch_bed.methods import Checkpoint, as_method
+from botorch_bed.problems import PROBLEMS
 
 TARGET_GAIN = 0.9
 BASELINES = ("mine-bo", "mine-sgd", "sagabed-paper")
@@ -20,14 +22,24 @@ _NUM_SCORED = 6
 
 class Scored(NamedTuple):
     gain: float
-    cpu_seconds: float
+    seconds: float
     num_simulations: int
 
     def __str__(self) -> str:
         return (
-            f"gain {self.gain:.2f} at {self.cpu_seconds:.1f} CPU seconds and "
+            f"gain {self.gain:.2f} at {self.seconds:.1f} seconds and "
             f"{self.num_simulations:,} simulations"
         )
+
+
+def history_of(problem: str, q: int, method: str, seed: int, **limits: Any) -> list[Checkpoint]:
+    model, space = model_for(problem, as_method(method), True), PROBLEMS[problem]().space
+    result = bed.optimize_design(
+        model, space, q, method=method, seed=seed, progress=False, **limits
+    )
+    return result.history or [
+        Checkpoint(result.num_simulations, limits["max_seconds"], result.eig, result.design)
+    ]
 
 
 def score(problem: str, history: list[Checkpoint]) -> list[Scored]:
@@ -51,7 +63,7 @@ def describe(scored: list[Scored], auto: Scored) -> str:
     point = reached or scored[-1]
     return (
         f"{'reached' if reached else 'ended with'} {point}: "
-        f"{point.cpu_seconds / auto.cpu_seconds:.1f} times the time, "
+        f"{point.seconds / auto.seconds:.1f} times the time, "
         f"{point.num_simulations / auto.num_simulations:,.0f} times the simulations. "
         f"Gains on the way: {' '.join(f'{point.gain:.2f}' for point in scored)}"
     )
@@ -70,15 +82,12 @@ def main(
         known = {name: list(sizes) for name, sizes in REFERENCE_EIG.items()}
         raise typer.BadParameter(f"Gain is known only for {known}.")
     for name in names:
-        _, history = timed_search(name, q, as_method("auto"), seed, max_simulations=max_simulations)
-        scored = score(name, history)
+        scored = score(name, history_of(name, q, "auto", seed, max_simulations=max_simulations))
         auto = first_on_target(scored) or scored[-1]
         print(f"{name} auto: {describe(scored, auto)}. In all: {scored[-1]}", flush=True)
         for method in BASELINES:
             try:
-                _, history = timed_search(
-                    name, q, as_method(method), seed, cpu_seconds=factor * auto.cpu_seconds
-                )
+                history = history_of(name, q, method, seed, max_seconds=factor * auto.seconds)
             except InputError as error:
                 print(f"{name} {method}: refused. {error}", flush=True)
             else:

@@ -47,7 +47,7 @@ def _acquisition() -> None:
         num_restarts=1,
         raw_samples=16,
         gen_candidates=gen_candidates_guided_es,
-        options={"maxiter": 40},
+        options={"maxiter": 20},
     )
 
 

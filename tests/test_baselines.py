@@ -1,5 +1,6 @@
 """MINE+BO, MINE+SGD and the published SAGABED, on a line whose EIG is known exactly."""
 
+import itertools
 import math
 import time
 from functools import partial
@@ -86,7 +87,8 @@ def test_an_interruption_returns_the_last_checkpoint(name):
 
 def test_a_time_limit_alone_lifts_the_default_budget(monkeypatch):
     simulator, method = Blend(), MineSGD(hidden=(4,), simulations_per_step=16, num_steps=2)
-    monkeypatch.setattr(time, "perf_counter", lambda: simulator.count / 1000)
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: simulator.count / 1000 + next(ticks) * 1e-9)
     with pytest.warns(bed.BedWarning, match="cut the work short"):
         result = optimize(model_of(simulator), BOUNDS, 1, method=method, max_seconds=20)
     assert result.history[-1].num_simulations > 8000

@@ -15,7 +15,16 @@ from typer.testing import CliRunner
 
 import botorch_bed as bed
 from benchmarks import speedup
-from botorch_bed.benchmark import Case, cases, gain, grid, run_benchmark, true_eig, true_posterior
+from botorch_bed.benchmark import (
+    Case,
+    cases,
+    gain,
+    grid,
+    routes,
+    run_benchmark,
+    true_eig,
+    true_posterior,
+)
 from botorch_bed.benchmark.likelihoods import EXACT_MODELS
 from botorch_bed.cli import app
 from botorch_bed.methods import Checkpoint, MineBO, MineSGD
@@ -125,7 +134,7 @@ def searches(monkeypatch):
             interrupted=seed == state.stop_at,
         )
 
-    monkeypatch.setattr(cases, "optimize_design", optimize)
+    monkeypatch.setattr(routes, "optimize_design", optimize)
     return state
 
 

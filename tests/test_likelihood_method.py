@@ -8,7 +8,6 @@ from likelihood_models import PRIOR, coin_model, line, line_eig, line_model, num
 from torch.distributions import MultivariateNormal, Normal
 
 import botorch_bed as bed
-from botorch_bed.critics.emulator.learner import Emulation
 from botorch_bed.methods import Auto, EmulatorDesign, Found, LikelihoodDesign
 
 BOUNDS = [[-2.0], [2.0]]
@@ -91,7 +90,7 @@ def test_a_false_promise_is_refused():
 
 
 def test_auto_uses_the_likelihood_unless_it_is_hidden():
-    rough = EmulatorDesign(emulator=Emulation(num_training_steps=100))
+    rough = GivenStart(start=torch.tensor([[1.0]], dtype=torch.float64))
     method = Auto(likelihood=LikelihoodDesign(max_work=1e6, emulator=rough))
     model = line_model(prior={**PRIOR, "slope": Normal(0.0, 2.0)}, independent=True)
     result = bed.optimize_design(

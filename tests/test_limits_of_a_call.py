@@ -51,7 +51,9 @@ def test_max_seconds_bounds_the_call_and_the_bound_still_holds(name, clock):
             line_model(**options), [-2, 2], 4, method=method, max_seconds=4, seed=0
         )
     assert clock.now < 5.1
-    assert (result.timed_out, result.method, result.eig.kind) == (True, name, "lower")
+    # The likelihood's search starts from the emulator's design, and has no time to improve it.
+    finder = "emulator" if name == "likelihood" else name
+    assert (result.timed_out, result.method, result.eig.kind) == (True, finder, "lower")
     assert result.eig.value < line_eig(result.design) + 3 * result.eig.stderr
 
 

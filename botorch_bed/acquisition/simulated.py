@@ -19,7 +19,7 @@ _FINAL_SHARE, _MOST_FINAL = 0.12, 20_000  # runs for the final design's own crit
 _JUDGED_SHARE, _MOST_JUDGED = 0.08, 3000  # runs for choosing among the finalists
 _WARM_UP_SHARE, _MOST_WARM_UP = 0.04, 2048  # runs at the start, for a critic blind to the design
 _MOST_LOOPED = 60_000  # runs of a simulator that takes one theta at a time, without a limit
-_FEWEST_FOR_A_VALUE = 2
+_FEWEST_TO_LEARN, _FEWEST_FOR_A_VALUE = 200, 2
 _SURVEY_RUNS_EACH, _SURVEY_PARTS = 8, 10
 _OVERHANG = 0.15  # of the range: surveyed rows beyond a bound land on it, where optima often lie
 _PASSES, _MOST_STEPS = 8, 3000  # more passes over the runs would learn them by heart
@@ -43,11 +43,14 @@ class SimulatedObjective(Objective):
     ) -> None:
         self.task, self.recipe, self.bound, self.whole = task, recipe, bound, whole
         self.is_local, wanted = not recipe.sees_design, recipe.num_simulations
-        total = task.planned(
-            wanted if task.model.simulator.vectorized else min(wanted, _MOST_LOOPED)
-        )
+        if self.is_local:
+            total = task.budget(wanted)  # with nothing to do first, its steps pace themselves
+        else:
+            total = task.planned(
+                wanted if task.runner.simulator.vectorized else min(wanted, _MOST_LOOPED)
+            )
         # If tests of the rows have taken the rest, a critic is still needed for the final bound.
-        total = max(total, task.runner.affordable(0) // 2)
+        total = max(total, min(_FEWEST_TO_LEARN, task.runner.affordable(0) // 2))
         self.num_final = min(_MOST_FINAL, int(_FINAL_SHARE * total))
         self.num_judged = min(_MOST_JUDGED * len(starts), int(_JUDGED_SHARE * total))
         first = int(recipe.survey_share * total)
@@ -75,7 +78,7 @@ class SimulatedObjective(Objective):
         for side in sides:
             with torch.enable_grad():
                 leaves = [part.detach().requires_grad_() for part in side]
-                terms = self._score(theta, *leaves, seed)
+                terms = self._score(theta, leaves[0], leaves[1], seed)
                 slopes = torch.autograd.grad(terms.sum(), leaves, materialize_grads=True)
             for slope, change in zip(slopes, changes, strict=True):
                 credit += (slope.nan_to_num(0.0, 0.0, 0.0) * change).sum(2) / 2

@@ -138,7 +138,8 @@ class CriticTrainer:
         size, q = self.memory[1].shape[:2]
         if self.recipe.sees_design:
             batch = torch.randint(min(size, self.num_runs), (batch_size(q),), generator=self.rng)
-            return self.critic.objective(*(part[batch] for part in self.memory), self.recipe.bound)
+            theta, y, design = (part[batch] for part in self.memory)
+            return self.critic.objective(theta, y, design, self.recipe.bound)
         # Older runs would teach a critic that does not see the design to pull the design back.
         batch = torch.arange(self.num_runs - min(size, self.num_fresh), self.num_runs) % size
         theta, y, design = (part[batch] for part in self.memory)

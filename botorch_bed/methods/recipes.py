@@ -22,6 +22,7 @@ from botorch_bed.optim import Exchange, GradientAscent, GuidedAscent, GuidedES, 
 
 _UNLIMITED = 10**6
 _FEWEST_STEPS = 8
+_MOST_FOR_A_START = 20_000  # simulations
 _FEWEST_FOR_A_START, _FEWEST_FOR_A_RESTART = 5000, 3000  # simulations
 # Shares of a limited budget for the emulator: if its rows may yet prove coupled, and if they have.
 _UNPROMISED_SHARE, _COUPLED_SHARE = 2 / 3, 0.25
@@ -104,11 +105,18 @@ class EmulatorDesign:
     def explore(
         self, task: Task, *, share: float = 1.0, num_rounds: int | None = None, tested: bool = False
     ) -> Found:
-        """Search on `share` of the budget. With `tested`, the rows found are tested too."""
+        """Search on `share` of the budget, and test the rows found if `tested`.
+
+        With `num_rounds` it is cut short, as a start for another search.
+        """
+        plan, most = self.emulator, int(share * task.budget(_UNLIMITED))
+        if num_rounds is not None:
+            plan = replace(plan, shares=plan.shares[:num_rounds], last_effort=1.0)
+            most = min(most, _MOST_FOR_A_START)
         acquisition = qSeparation(
             task.model,
-            emulator=replace(self.emulator, shares=self.emulator.shares[:num_rounds]),
-            max_simulations=int(share * task.budget(_UNLIMITED)),
+            emulator=plan,
+            max_simulations=most,
             num_draws=self.num_draws,
             num_anchors=self.num_anchors,
             tests_rows=tested,

@@ -39,6 +39,7 @@ class Emulation:
     max_measurements: int = 1_200_000
     shares: tuple[float, ...] = (0.28, 0.22, 0.22, 0.2)
     focus_radii: tuple[float, ...] = (0.02, 0.05, 0.1, 0.2)
+    last_effort: float = 2.0  # the last search places rows more finely
     settle_share: float = 0.12
     preview_share: float = 0.04
     preview_measurements: int = 20_000
@@ -46,8 +47,7 @@ class Emulation:
 
     def rounds(self, count: int, q: int) -> list[Round]:
         rounds = [Round(share, share, 1.0, not i) for i, share in enumerate(self.shares)]
-        if len(rounds) > 1:
-            rounds[-1] = rounds[-1]._replace(effort=2.0)
+        rounds[-1] = rounds[-1]._replace(effort=self.last_effort)
         share, rest = self.preview_share, self.shares[0] - self.preview_share
         if count < self.fewest_to_preview or count * q * share < self.preview_measurements:
             return rounds
