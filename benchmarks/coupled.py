@@ -23,7 +23,7 @@ def closed_form(name: str, q: int, seed: int, method: str) -> None:
     eig, (random, best) = problem.eig(answer.design), problem.reference(q)
     print(
         f"{name} q={q} seed {seed}, {answer.method}: gain {(eig - random) / (best - random):.2f}, "
-        f"true EIG {eig:.2f}, {answer.estimate()}, {count:,} simulations, {seconds:.0f} CPU seconds",
+        f"true EIG {eig:.2f}, {answer.estimate()}, {count:,} simulations, {seconds:.0f} CPU s",
         flush=True,
     )
 

@@ -19,7 +19,7 @@ BRIEF = Emulation(num_training_steps=1600, max_measurements=300_000, preview_sha
         # At q=50, gradient steps alone leave the wrong number of rows at each time.
         ("pk", 50, EmulatorDesign(emulator=BRIEF), 0.95),
         ("rabi", 10, EmulatorDesign(emulator=BRIEF), 0.9),
-        ("pk", 10, SAGABED(emulator=BRIEF, num_steps=80), 0.9),
+        ("pk", 10, SAGABED(), 0.9),
         ("rabi", 10, SAGABED(emulator=BRIEF, num_steps=80), 0.9),
         ("linear", 10, MineBO(num_designs=60, critic_steps=15), 0.5),
     ],
