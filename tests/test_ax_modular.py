@@ -10,20 +10,24 @@ from botorch_bed import InputError, SimulatorModel
 from botorch_bed.acquisition import qMutualInformation
 from botorch_bed.ax import mutual_information_spec
 from botorch_bed.ax.trials import label_of
+from botorch_bed.mi_bounds import NWJ, SMILE
 
 
 def client_with(spec, **settings):
     return stock_client(GenerationNode("Information", [spec]), **settings)
 
 
-def test_the_helper_designs_on_the_posterior():
-    spec = mutual_information_spec(line(), "y", num_restarts=1, num_steps=60, seed=0)
+@pytest.mark.parametrize(("optimizer", "bound"), [("guided-es", None), ("bo", NWJ())])
+def test_the_helper_designs_on_the_posterior(optimizer, bound):
+    settings = {"num_restarts": 1, "num_steps": 30, "max_simulations": 3000, "seed": 0}
+    spec = mutual_information_spec(line(), "y", optimizer=optimizer, bound=bound, **settings)
     positive = RangeParameterConfig(name="x", bounds=(0.1, 4.0), parameter_type="float")
     client = client_with(spec, parameters=[positive])
     measure(client, 0.5, 1.0)
     assert xs(client.get_next_trials(1))[0] > 3.5
     acquisition = spec.fitted_adapter.generator._acquisition.acqf
     assert isinstance(acquisition, qMutualInformation)
+    assert acquisition.bound == (bound or SMILE())
     assert_exact(acquisition.model.prior, [0.5], [1])
 
 

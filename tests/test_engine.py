@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 from botorch.acquisition import AcquisitionFunction
@@ -218,6 +219,29 @@ def test_bo_keeps_to_constraints_and_fixed_features_in_optimize_acqf():
     assert best[0, 2] == 0.25
     assert best[0, :2].sum() >= 1.3 - 1e-9
     assert best[0, :2].tolist() == pytest.approx([0.5, 0.8], abs=0.05)
+
+
+def test_exchange_takes_any_function_that_says_it_adds_up():
+    def determinant(X):
+        basis = X ** torch.arange(3)
+        return torch.logdet(basis.mT @ basis + 1e-9 * torch.eye(3))
+
+    start = torch.linspace(0.1, 0.6, 6).double().view(1, 6, 1)
+    with pytest.raises(bed.InputError, match="adds up"):
+        Exchange()(start, determinant, -1.0, 1.0)
+    determinant.adds_up = True
+    best = Exchange()(start, determinant, -1.0, 1.0)[0].flatten().sort().values
+    assert best.tolist() == pytest.approx([-1, -1, 0, 0, 1, 1], abs=0.02)
+
+
+@pytest.mark.parametrize("space", [{"x": {0.0, 0.5, 1.0}}, {"x": set(np.linspace(0, 1, 201))}])
+def test_guided_es_finds_the_best_of_few_values_or_of_many(space):
+    def skewed(X):
+        return -(X.detach() - 0.45).mul(5).exp().sum((1, 2)) + 5 * X.detach().sum((1, 2))
+
+    space, start = bed.DesignSpace(space), torch.zeros(1, 1, 1, dtype=torch.float64)
+    best = GuidedAscent().within(skewed, space, start)
+    assert best.item() == pytest.approx(space.snap([0.45]).item(), abs=0.011)
 
 
 @given(st.integers(1, 60), st.integers(1, 12), st.integers(0, 2), st.integers(0, 100))

@@ -75,10 +75,12 @@ class Objective(ABC):
         return None
 
     def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
-        raise InputError(
-            "Exchange needs an acquisition that adds up over rows, and so a simulator whose "
-            "measurements are independent. Use Guided ES or BO."
-        )
+        if not self.adds_up:
+            raise InputError(
+                "Exchange needs an acquisition that adds up over rows, and so a simulator whose "
+                "measurements are independent. Use Guided ES or BO."
+            )
+        return ValueTable(self, rows, seed)
 
     def estimate(self, design: Tensor) -> Estimate:
         return Estimate.from_terms(self.terms(design[None], self.task.seed)[0], "point")
@@ -109,6 +111,22 @@ class Objective(ABC):
         return None
 
 
+class ValueTable:
+    """A table that works out each value in full."""
+
+    def __init__(self, objective: Objective, rows: Tensor, seed: int) -> None:
+        self.objective, self.rows, self.seed = objective, rows, seed
+
+    def value(self, counts: Tensor) -> float:
+        design = self.rows.repeat_interleave(counts, 0)
+        return self.objective.terms(design[None], self.seed).mean().item()
+
+    def gains(self, counts: Tensor, copies: int) -> Tensor:
+        rest = self.rows.repeat_interleave(counts, 0).expand(len(self.rows), -1, -1)
+        designs = torch.cat([rest, self.rows[:, None].expand(-1, copies, -1)], 1)
+        return self.objective.terms(designs, self.seed).mean(1)
+
+
 class DesignAcquisition(AcquisitionFunction):
     """A pure `forward`, and an `objective` through which a search may teach it.
 
@@ -121,7 +139,7 @@ class DesignAcquisition(AcquisitionFunction):
                 f"{type(self).__name__} needs a SimulatorModel, but got {type(model).__name__}."
             )
         super().__init__(model)
-        self.seed, self._checked = resolve_seed(seed), False
+        self.seed, self.adds_up, self._checked = resolve_seed(seed), model.independent, False
         self.set_X_pending(X_pending)
 
     @property
@@ -145,13 +163,17 @@ class DesignAcquisition(AcquisitionFunction):
 
 
 class PlainObjective(Objective):
-    """Any function of `b x q x d` designs, such as one of BoTorch's own acquisitions."""
+    """Any function of `b x q x d` designs, such as one of BoTorch's own acquisitions.
+
+    One that has the attribute `adds_up = True` says that the order of its rows means nothing.
+    """
 
     is_exact = True
 
     def __init__(self, function: Callable[[Tensor], Tensor], task: Task, num_values: int) -> None:
         super().__init__(task, num_values)
         self.function, self.has_gradient = function, True
+        self.adds_up = getattr(function, "adds_up", False)
 
     def terms(self, designs: Tensor, seed: int) -> Tensor:
         space = self.task.space

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from botorch_bed.acquisition.base import Objective, RowTable
+from botorch_bed.acquisition.base import Objective, RowTable, ValueTable
 from botorch_bed.acquisition.emulated import EmulatedObjective, qSeparation
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
@@ -66,12 +66,12 @@ class RowObjective(EmulatedObjective):
         return _BoundTable(self, super().table(rows, seed, effort), rows, seed)
 
 
-class _BoundTable:
+class _BoundTable(ValueTable):
     """The guide shortlists rows, and the bound decides."""
 
     def __init__(self, objective: RowObjective, guide: RowTable, rows: Tensor, seed: int) -> None:
-        self.objective, self.gains, self.rows, self.seed = objective, guide.gains, rows, seed
+        super().__init__(objective, rows, seed)
+        self.guide = guide
 
-    def value(self, counts: Tensor) -> float:
-        design = self.rows.repeat_interleave(counts, 0)
-        return self.objective.terms(design[None], self.seed).mean().item()
+    def gains(self, counts: Tensor, copies: int) -> Tensor:
+        return self.guide.gains(counts, copies)

@@ -44,7 +44,7 @@ class Exchange(Optimizer):
 
     def improve(self, objective: Objective, starts: Tensor) -> Tensor:
         task, efforts = objective.task, objective.efforts
-        size = max(self.num_blocks, 3 * task.model.prior.dim)
+        size = max(self.num_blocks, 3 * task.model.prior.dim if task.model else 0)
         kept = [Blocks.thinned(task.space, start, size) for start in starts]
         for index, effort in enumerate(efforts):
             seed = split_seed(task.seed, "exchange", index)

@@ -10,8 +10,9 @@ from botorch_bed.optim.ascent import UnitAscent
 from botorch_bed.optim.strategies import GuidedES
 from botorch_bed.space import DesignSpace
 
-# Of the range. A probe of a discrete variable must often reach the next value.
-_DISCRETE_RADIUS = 0.15
+# A probe of a discrete variable must often reach the next value, so it keeps this share of a step.
+_DISCRETE_REACH, _WIDEST_REACH = 0.7, 0.4
+_ROWS_TO_COUNT = 256
 
 
 class Probes(NamedTuple):
@@ -32,7 +33,7 @@ class ProbingAscent:
         self.space, self.strategy, self.ascent = space, strategy, UnitAscent(space, start)
         self.free = (space.bounds[0] < space.bounds[1]).expand(start.shape).clone()
         self.free[: len(space.fixed)] = False
-        self.is_continuous = space.continuous.expand(start.shape)[self.free]
+        self.least = (_least_radii(space) / strategy.radius).expand(start.shape)[self.free]
         self.search, self.rng = strategy.start(int(self.free.sum())), generator(seed, "probes")
 
     @property
@@ -51,8 +52,7 @@ class ProbingAscent:
     def ask(self, shrinkage: float = 1.0) -> Probes:
         """Probes at this share of the strategy's radius."""
         steps = self.search.draw(self.strategy.num_pairs, self.rng)
-        least = _DISCRETE_RADIUS / self.strategy.radius
-        reach = torch.where(self.is_continuous, shrinkage, max(least, shrinkage))
+        reach = self.least.clamp_min(shrinkage)
         return Probes(steps, *self._moved(torch.cat([steps, -steps]) * reach).chunk(2))
 
     def guide_from_credit(self, probes: Probes, credit: Tensor) -> Tensor:
@@ -74,3 +74,11 @@ class ProbingAscent:
         designs = self.space.snap(self.space.from_unit((self.ascent.unit + moves).clamp(0.0, 1.0)))
         designs[:, : len(self.space.fixed)] = self.space.fixed
         return designs
+
+
+def _least_radii(space: DesignSpace) -> Tensor:
+    if space.continuous.all():
+        return torch.zeros(space.dim)
+    columns = space.candidate_rows(_ROWS_TO_COUNT, 0).T
+    steps = torch.tensor([max(1, len(column.unique()) - 1) for column in columns])
+    return (_DISCRETE_REACH / steps).clamp_max(_WIDEST_REACH) * ~space.continuous

@@ -23,6 +23,7 @@ from ax.generation_strategy.generation_node import GenerationNode
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.generation_strategy.transition_criterion import MaxGenerationParallelism, MinTrials
 from ax.storage.sqa_store import db
+from botorch_bed.optim.restart import Restart
 from botorch_bed.simulators import Runner
 from botorch_bed.simulators.runner import Job
 
@@ -33,7 +34,6 @@ from botorch_bed.critics import FlatCritic
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.methods import SAGABED
 from botorch_bed.mi_bounds import InfoNCE
-from botorch_bed.optim.restart import Restart
 from botorch_bed.policies import train_policy
 
 X = RangeParameterConfig(name="x", bounds=(-2.0, 2.0), parameter_type="float")
