@@ -70,7 +70,8 @@ class BayesianOptimization(Optimizer):
                 trials.add(task.space.sample(len(trials.blocks.rows), seed))
             else:
                 refit = stale or (step - self.num_initial) % _REFIT_EVERY == 0
-                with torch.enable_grad(), seeded(seed), warnings.catch_warnings(action="ignore"):
+                # A warning of a failed line search would make optimize_acqf start again.
+                with torch.enable_grad(), seeded(seed), warnings.catch_warnings(record=True):
                     gp = trials.fit(gp, refit)
                     proposal = self._propose(gp, trials.means, seed)
                 trials.add(trials.rows_at(proposal))
