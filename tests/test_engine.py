@@ -1,7 +1,7 @@
 """One contract for every critic, bound and optimizer that can go together."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -31,6 +31,7 @@ from botorch_bed.optim import (
     GradientAscent,
     GuidedAscent,
     GuidedES,
+    Optimizer,
     PlainES,
     SelfGuidedES,
     gen_candidates_bo,
@@ -135,7 +136,69 @@ def test_a_likelihood_serves_as_the_critic_of_any_optimizer(optimizer):
     acquisition = qMutualInformation(
         EXACT, critic=EXACT.likelihood, bound=InfoNCE(), num_samples=256, seed=0
     )
-    assert OPTIMIZERS[optimizer](START, acquisition, *SPACE.bounds)[0] > 1.8
+    search = replace(OPTIMIZERS[optimizer], max_simulations=20_000)
+    assert search(START, acquisition, *SPACE.bounds)[0] > 1.8
+
+
+def test_a_function_as_critic_keeps_to_the_budget_and_every_run_is_counted():
+    counts = []
+
+    def counted(theta, design):
+        counts.append(len(theta))
+        return smooth_line(theta, design)
+
+    method = SAGABED(critic=EXACT.likelihood, bound=InfoNCE(), num_steps=10)
+    model = bed.SimulatorModel(counted, LINE_PRIOR, log_likelihood=line_log_likelihood)
+    result = bed.optimize_design(model, SPACE, 2, method=method, max_simulations=4000, seed=0)
+    assert sum(counts) == result.num_simulations <= 4000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Returning(Optimizer):
+    designs: torch.Tensor
+    num_steps: int = 1
+
+    def num_values(self, num_starts):
+        return 1
+
+    def improve(self, objective, starts):
+        return self.designs
+
+
+class Averaged(SMILE):
+    def terms(self, joint, marginal):
+        return joint.mean()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: qMutualInformation(MODEL, bound=Averaged()), "one term for each run"),
+        (lambda: qMutualInformation(MODEL, critic=lambda t, y, d: y[:, 0, 0])(START), "each theta"),
+        (lambda: Returning(designs=START[0])(START, torch.sum, 0, 2), "for each start"),
+        (lambda: Returning(designs=START + 9)(START, torch.sum, 0, 2), "outside the bounds"),
+        (lambda: gen_candidates_bo(START, torch.sum, 0, 2, strategy=PlainES()), "no setting"),
+        (lambda: PlainES()(START, torch.sum, 0, 2), "not an optimizer"),
+    ],
+)
+def test_a_mistake_in_a_part_of_ones_own_is_named(mistake, words):
+    with pytest.raises(bed.InputError, match=words):
+        mistake()
+
+
+def test_sagabed_chooses_a_category_and_places_rows_together():
+    def bumps(design):
+        heights = torch.tensor([0.2, 1.0, 0.5])[design[:, 1].long()]
+        return 2 * heights[:, None] * (-((design[:, :1] - torch.tensor([2.0, 7.0])) ** 2) / 2).exp()
+
+    def simulator(theta, design):
+        return theta @ bumps(design).T + torch.randn(len(theta), len(design))
+
+    model = bed.SimulatorModel(simulator, LINE_PRIOR, independent=True)
+    space = bed.DesignSpace({"x": (0, 10), "kind": ["weak", "strong", "middling"]})
+    method = SAGABED(emulator=Emulation(num_training_steps=1200), num_steps=80)
+    basis = bumps(bed.optimize_design(model, space, 4, method=method, seed=0).design)
+    assert torch.logdet(torch.eye(2) + basis.T @ basis) / 2 > math.log(9) - 0.05
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

@@ -14,7 +14,7 @@ from botorch_bed.core.seeding import generator, seeded
 from botorch_bed.critics import FlatCritic, MixtureCritic
 from botorch_bed.mi_bounds import MINE, NWJ, SMILE, BarberAgakov, InfoNCE
 from botorch_bed.optim import GuidedES, PlainES, SelfGuidedES, gen_candidates_guided_es
-from botorch_bed.optim.probing import ProbingAscent
+from botorch_bed.optim.probing import Gait, ProbingAscent
 
 STRATEGIES = [GuidedES(), PlainES(), SelfGuidedES()]
 CUBE = torch.tensor([[0.0] * 3, [1.0] * 3], dtype=torch.float64)
@@ -53,7 +53,9 @@ def test_the_estimate_has_mean_sigma_times_the_gradient(strategy, size, seed):
 
 def test_a_biased_guide_is_overruled():
     space = bed.DesignSpace(CUBE)
-    ascent = ProbingAscent(space, torch.full((1, 3), 0.5).double(), GuidedES(), seed=0)
+    ascent = ProbingAscent(
+        space, torch.full((1, 3), 0.5).double(), Gait(GuidedES(), 0.02, 1.0), seed=0
+    )
     for step in range(300):
         ascent.follow(-2 * (ascent.design - 0.8))
         probes = ascent.ask()
@@ -152,7 +154,7 @@ def test_a_timeout_ends_the_search(monkeypatch):
     function = Staircase()
     monkeypatch.setattr(time, "perf_counter", lambda: float(len(function.seen)))
     gen_candidates_guided_es(torch.full((1, 1, 3), 0.8).double(), function, *CUBE, timeout_sec=10)
-    assert len(function.seen) < 20  # of more than 200 without the timeout
+    assert len(function.seen) < 20  # of more than 250 without the timeout
 
 
 @pytest.mark.parametrize("bound", [SMILE(), MINE(), NWJ(), InfoNCE(), BarberAgakov()], ids=repr)

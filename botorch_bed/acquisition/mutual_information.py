@@ -9,9 +9,10 @@ import torch
 from botorch.utils.transforms import concatenate_pending_points, t_batch_mode_transform
 from torch import Tensor
 
-from botorch_bed.acquisition.base import DesignAcquisition, Objective, PlainObjective
+from botorch_bed.acquisition.base import DesignAcquisition, Objective
 from botorch_bed.acquisition.by_row import RowObjective
 from botorch_bed.acquisition.emulated import qSeparation
+from botorch_bed.acquisition.fixed import FixedObjective, contrasts, scores
 from botorch_bed.acquisition.simulated import SimulatedObjective
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.arrays import ArrayLike, as_design
@@ -34,9 +35,8 @@ CriticChoice = type[Critic] | CriticRecipe | Emulation | CriticFunction | None
 
 # Guided ES places rows less finely than exchange does, so more training would be wasted on it.
 USUAL_EMULATION = Emulation(num_training_steps=4500, max_measurements=800_000, preview_share=0.0)
-_NUM_CONTRASTIVE = 255
 _FIT_RUNS = 20_000
-_GUIDE_DRAWS, _GUIDE_ANCHORS = 256, 64
+_GUIDE_DRAWS, _GUIDE_ANCHORS = 768, 128
 
 
 class _Learned(NamedTuple):
@@ -83,6 +83,11 @@ class qMutualInformation(DesignAcquisition):
         if not isinstance(bound, Bound | None):
             raise InputError(f"Expected a bound such as SMILE() or InfoNCE(), but got {bound!r}.")
         self.bound = bound or SMILE()
+        if (shape := self.bound.terms(torch.zeros(3), torch.zeros(3, 2)).shape) != (3,):
+            raise InputError(
+                f"Expected a bound to give one term for each run, but for 3 runs {self.bound!r} "
+                f"gave shape {tuple(shape)}. Do not take their mean."
+            )
         self.num_samples = check_count("num_samples", num_samples)
         self.emulation: Emulation | Emulator | None = USUAL_EMULATION if critic is None else None
         self.recipe, self.fixed_critic = CriticRecipe(), None
@@ -166,7 +171,10 @@ class qMutualInformation(DesignAcquisition):
 
     def objective(self, task: Task, starts: Tensor, num_values: int) -> Objective:
         if self.fixed_critic is not None:
-            return PlainObjective(self, task, num_values)
+            self._check_normalized(self.fixed_critic)
+            return FixedObjective(
+                task, self.fixed_critic, self.bound, num_values, self.with_pending
+            )
         if isinstance(self.emulation, Emulator) and not self.emulation.covers_space(task.space):
             raise InputError("The emulator given as critic was not trained over these bounds.")
         objective: Objective
@@ -209,18 +217,18 @@ class qMutualInformation(DesignAcquisition):
                 model.targets,
                 *self._simulate(design, "closed form", 2 * self.num_samples),
             )
-            # A user's own function is taken at its word.
-            if self.bound.needs_normalized_critic and not getattr(
-                critic, "normalized", critic is not model.likelihood
-            ):
-                raise InputError(
-                    "The Barber-Agakov bound needs a normalised critic, and so a continuous prior "
-                    "with a known density and no targets. Use a contrastive bound, such as "
-                    "InfoNCE()."
-                )
+            self._check_normalized(critic)
             theta, y = self._simulate(design, "value", self.num_samples)
-            others = model.prior.sample(_NUM_CONTRASTIVE, split_seed(self.seed, "others"))
-            return critic(theta[:, None], y, design)[:, 0], critic(others[None], y, design)
+            return scores(critic, theta, contrasts(model.prior, self.seed), y, design)
+
+    def _check_normalized(self, critic: CriticFunction) -> None:
+        # A user's own function is taken at its word.
+        normalized = getattr(critic, "normalized", critic is not self.model.likelihood)
+        if self.bound.needs_normalized_critic and not normalized:
+            raise InputError(
+                "The Barber-Agakov bound needs a normalised critic, and so a continuous prior with "
+                "a known density and no targets. Use a contrastive bound, such as InfoNCE()."
+            )
 
 
 def _within(low: Tensor, high: Tensor, designs: Tensor) -> bool:

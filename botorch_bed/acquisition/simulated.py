@@ -13,7 +13,6 @@ from botorch_bed.critics import Critic
 from botorch_bed.critics.training import FEWEST_RUNS, CriticRecipe, CriticTrainer, batch_size
 from botorch_bed.mi_bounds import Bound
 from botorch_bed.models.simulators import Job
-from botorch_bed.models.slopes import require_gradients
 
 _FINAL_SHARE, _MOST_FINAL = 0.12, 20_000  # runs for the final design's own critic
 _JUDGED_SHARE, _MOST_JUDGED = 0.08, 3000  # runs for choosing among the finalists
@@ -30,7 +29,6 @@ class SimulatedObjective(Objective):
     """Each run is scored first, while the critic has not seen it, and then trained on."""
 
     critic: Critic
-    has_gradients = False  # until that has been checked
 
     def __init__(
         self,
@@ -87,9 +85,7 @@ class SimulatedObjective(Objective):
         return Comparison(values[0], values[1], by_pair[:, : plus.shape[1]])
 
     def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
-        if not self.has_gradients:
-            require_gradients(self.task.runner, self.task.model.prior, self.task.space, self.task.q)
-            self.has_gradients = True
+        self.task.require_gradients()
         return super().gradient(design, seed)
 
     def learn(self, designs: Tensor, progress: float) -> bool:

@@ -15,6 +15,7 @@ from botorch_bed.critics import Critic
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.independence import rows_are_independent
+from botorch_bed.models.slopes import require_gradients
 from botorch_bed.space import DesignSpace
 
 _FEWEST_SIMULATIONS = 200
@@ -49,6 +50,7 @@ class Task:
     critic: Critic | None = None
     leader: str = "unnamed"  # the method that gave the latest checkpoint
     running: str = "unnamed"
+    has_gradients: bool = False  # until that has been checked
     verdicts: list[bool] = field(default_factory=list)  # of the tests of independence so far
 
     def budget(self, default: int) -> int:
@@ -92,6 +94,12 @@ class Task:
         )
         self.verdicts.append(verdict)
         return verdict
+
+    def require_gradients(self) -> None:
+        """Refuse a simulator without them. Only the first call runs it."""
+        if not self.has_gradients:
+            require_gradients(self.runner, self.model.prior, self.space, self.q)
+            self.has_gradients = True
 
     def with_pending(self, rows: Tensor | None) -> "Task":
         """The same search for a design that holds these rows too."""

@@ -22,6 +22,7 @@ from torch import Tensor
 
 from botorch_bed.acquisition import qMutualInformation
 from botorch_bed.acquisition.ax_inputs import WRONG_UNITS
+from botorch_bed.acquisition.mutual_information import CriticChoice
 from botorch_bed.ax.campaign import Campaign
 from botorch_bed.ax.node import warn_of_outcome_constraints
 from botorch_bed.ax.trials import LABEL, next_run_number
@@ -29,10 +30,10 @@ from botorch_bed.core.errors import BudgetError, InputError
 from botorch_bed.core.limits import check_count
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Surrogate as Learned
-from botorch_bed.methods import SAGABED
-from botorch_bed.mi_bounds import Bound
+from botorch_bed.methods import Recipe
+from botorch_bed.mi_bounds import SMILE, Bound
 from botorch_bed.model import SimulatorModel
-from botorch_bed.optim import OPTIMIZERS
+from botorch_bed.optim import OPTIMIZERS, Optimizer
 
 _NUM_SAMPLES, _FEWEST_TO_TRAIN = 256, 744
 _NO_PREDICTIONS = (
@@ -45,8 +46,9 @@ def mutual_information_spec(
     model: SimulatorModel,
     outcomes: str | Sequence[str],
     *,
-    optimizer: str = "guided-es",
+    optimizer: str | Optimizer = "guided-es",
     bound: Bound | None = None,
+    critic: CriticChoice = None,
     num_restarts: int = 2,
     num_steps: int | None = None,
     max_simulations: int | None = None,
@@ -58,15 +60,18 @@ def mutual_information_spec(
     for one trial at a time, each given those before it. `DesignNode` has neither limit.
 
     Args:
-        optimizer: A name from `optim.OPTIMIZERS`, such as "guided-es" or "bo".
-        bound: `SMILE()` by default. After loading, give it again as `method=SAGABED(bound=...)`.
+        optimizer: A name from `optim.OPTIMIZERS`, such as "guided-es" or "bo", or an object.
+        bound, critic: As in `qMutualInformation`. Objects are not saved, so after loading, give
+            them again as `restore_model(client, model, method=Recipe(...))`.
         num_restarts, num_steps: Of the optimizer, for each trial.
         max_simulations: A limit on each trial's search, and on each update of the posterior.
     """
-    if optimizer not in OPTIMIZERS:
+    name = optimizer if isinstance(optimizer, str) else None
+    if not isinstance(chosen := OPTIMIZERS.get(name) if name else optimizer, Optimizer):
         raise InputError(f"Expected optimizer to be one of {list(OPTIMIZERS)}, not {optimizer!r}.")
     campaign = Campaign(outcomes, max_simulations=max_simulations, seed=seed)
-    campaign.attach(model, "auto" if bound is None else SAGABED(bound=bound))
+    recipe = Recipe(optimizer=chosen, bound=bound or SMILE(), critic=critic)
+    campaign.attach(model, "auto" if name and bound is None and critic is None else recipe)
     return GeneratorSpec(
         Generators.BOTORCH_MODULAR,
         generator_kwargs={
@@ -77,7 +82,7 @@ def mutual_information_spec(
             "acquisition_options": {
                 "num_restarts": check_count("num_restarts", num_restarts),
                 "num_steps": None if num_steps is None else check_count("num_steps", num_steps),
-                "optimizer": optimizer,
+                "optimizer": name or "guided-es",
             },
         },
     )
@@ -188,8 +193,9 @@ class GuidedAcquisition(Acquisition):
         warn_of_outcome_constraints(experiment)
         pending = torch.cat([loop.pending, surrogate.issued])
         self.surrogate, self.options, self.experiment = surrogate, options, experiment
-        bound = getattr(surrogate.campaign.method, "bound", None)
-        chosen = {"critic": surrogate.emulator, "bound": bound}
+        method, named = surrogate.campaign.method, OPTIMIZERS[options.get("optimizer", "guided-es")]
+        self.recipe = method if isinstance(method, Recipe) else Recipe(optimizer=named)
+        chosen = {"critic": surrogate.emulator or self.recipe.critic, "bound": self.recipe.bound}
         self.acqf = botorch_acqf_class(
             loop.checked_model(),
             X_pending=pending if len(pending) else None,
@@ -210,10 +216,9 @@ class GuidedAcquisition(Acquisition):
             for index, number in (fixed_features or {}).items()
         }
         space, count = campaign.space(self.experiment, fixed), self.options["num_restarts"]
-        optimizer = OPTIMIZERS[self.options.get("optimizer", "guided-es")]
         optimizer = replace(
-            optimizer,
-            num_steps=self.options["num_steps"] or optimizer.num_steps,
+            self.recipe.optimizer,
+            num_steps=self.options["num_steps"] or self.recipe.optimizer.num_steps,
             max_simulations=self._training_budget(),
         )
         starts = torch.stack([space.sample(n, split_seed(self.acqf.seed, i)) for i in range(count)])

@@ -84,7 +84,7 @@ def through_botorch(request: Request) -> Answer:
             gen_candidates=optimizer,
             timeout_sec=request.max_seconds,
         )
-    return Answer(design, recipe.name, lambda: acquisition.estimate(design))
+    return Answer(design, request.method, lambda: acquisition.estimate(design))
 
 
 def through_ax(request: Request) -> Answer:

@@ -8,7 +8,7 @@ from botorch_bed.methods.base import Found, Method
 from botorch_bed.methods.baselines import EvenDesign, MineBO, MineSGD, PaperSAGABED, RandomDesign
 from botorch_bed.methods.recipes import SAGABED, Auto, EmulatorDesign, LikelihoodDesign, Recipe
 from botorch_bed.mi_bounds import BOUNDS
-from botorch_bed.optim import OPTIMIZERS
+from botorch_bed.optim import OPTIMIZERS, Optimizer
 
 METHODS: dict[str, Callable[[], Method]] = {
     "auto": Auto,
@@ -30,6 +30,8 @@ def as_method(method: str | Method) -> Method:
     bound, _, optimizer = str(method).partition("+")
     if bound in BOUNDS and optimizer in OPTIMIZERS:
         return Recipe(bound=BOUNDS[bound], optimizer=OPTIMIZERS[optimizer], name=str(method))
+    if isinstance(method, Optimizer):
+        return Recipe(optimizer=method)
     if isinstance(method, Method) and not isinstance(method, type):
         return method
     raise InputError(

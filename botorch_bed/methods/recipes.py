@@ -36,7 +36,7 @@ class Recipe:
     bound: Bound = SMILE()
     critic: CriticChoice = None
     num_restarts: int = 2
-    name: str = "recipe"
+    name: str | None = None  # by default, those of the bound's and the optimizer's classes
 
     def __post_init__(self) -> None:
         check_count("num_restarts", self.num_restarts)
@@ -50,7 +50,8 @@ class Recipe:
         most = 1 if acquisition.is_local else task.budget(_UNLIMITED) // _FEWEST_FOR_A_RESTART
         count = max(1, min(self.num_restarts, most))
         starts = [*given, *random_starts(task, count)][:count]
-        return run(self.name, acquisition, self.optimizer, task, starts)
+        name = self.name or f"{type(self.bound).__name__}+{type(self.optimizer).__name__}"
+        return run(name, acquisition, self.optimizer, task, starts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -59,6 +59,7 @@ class Optimizer(ABC):
             return Ends(starts, objective)
         with torch.no_grad():
             ends = Ends(self.improve(objective, starts), objective)
+        self._check(ends.designs, starts, task.space)
         if objective.must_restart(ends.designs[0]):
             return self.search(acquisition, task, ends.designs)
         return ends
@@ -76,10 +77,12 @@ class Optimizer(ABC):
         options: Mapping[str, Any] | None = None,
         fixed_features: FixedFeatures = None,
         timeout_sec: float | None = None,
+        **settings: Any,
     ) -> tuple[Tensor, Tensor]:
         """Improve each of `b x q x d` starts. Returns them and their b values.
 
-        `options["maxiter"]` sets the number of steps. The result is a function of the starts.
+        `options["maxiter"]` sets the number of steps. `settings` replace its own fields. The
+        result is a function of the starts.
         """
         if lower_bounds is None or upper_bounds is None:
             raise InputError("A search needs bounds. Pass both lower_bounds and upper_bounds.")
@@ -90,7 +93,13 @@ class Optimizer(ABC):
         starts = initial_conditions.detach().reshape(-1, *initial_conditions.shape[-2:])
         rules = inequality_constraints, equality_constraints, fixed_features
         spaces = spaces_for(starts, (lower_bounds, upper_bounds), *rules)
-        optimizer = replace(self, num_steps=(options or {}).get("maxiter", self.num_steps))
+        if unknown := settings.keys() - (known := {field.name for field in fields(self)}):
+            raise InputError(
+                f"{type(self).__name__} has no setting {sorted(unknown)}. It has {sorted(known)}."
+            )
+        if "maxiter" in (options := options or {}):
+            settings["num_steps"] = options["maxiter"]
+        optimizer = replace(self, **settings)
         groups = [(spaces[0], starts)]
         if any(space != spaces[0] for space in spaces):
             groups = list(zip(spaces, starts[:, None], strict=True))
@@ -121,6 +130,18 @@ class Optimizer(ABC):
             except OutOfTime:
                 starts[0] = task.history[-1].design if task.history else starts[0]
         return torch.stack([space.export(design) for design in starts])
+
+    def _check(self, ends: Tensor, starts: Tensor, space: DesignSpace) -> None:
+        if ends.shape != starts.shape:
+            raise InputError(
+                f"Expected {type(self).__name__}.improve to return a design for each start, of "
+                f"shape {tuple(starts.shape)}, but got shape {tuple(ends.shape)}."
+            )
+        if not ((space.to_unit(ends[:, len(space.fixed) :]) - 0.5).abs() < 0.5 + 1e-6).all():
+            raise InputError(
+                f"{type(self).__name__}.improve returned a design outside the bounds. Pass each "
+                "through task.space.project."
+            )
 
     def _task(self, acquisition: Any, space: DesignSpace, starts: Tensor) -> Task:
         seed, q = zlib.crc32(starts.numpy().tobytes()), starts.shape[1]

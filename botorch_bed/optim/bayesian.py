@@ -164,8 +164,6 @@ class _Trials:
         return Estimate.from_terms(terms.expand(max(2, len(terms))), "point")
 
 
-def gen_candidates_bo(
-    *args: Any, max_simulations: int | None = None, **kwargs: Any
-) -> tuple[Tensor, Tensor]:
-    """`BayesianOptimization` as `gen_candidates`. Give the limit through `functools.partial`."""
-    return BayesianOptimization(max_simulations=max_simulations)(*args, **kwargs)
+def gen_candidates_bo(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    """`BayesianOptimization` as `gen_candidates`. Give its settings through `functools.partial`."""
+    return BayesianOptimization()(*args, **kwargs)

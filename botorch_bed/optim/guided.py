@@ -1,7 +1,7 @@
 """Guided ES as an optimizer of any acquisition."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,29 +12,26 @@ from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.optim.base import Optimizer, steps
 from botorch_bed.optim.blocks import Blocks
-from botorch_bed.optim.probing import ProbingAscent
+from botorch_bed.optim.probing import Gait, ProbingAscent
 from botorch_bed.optim.strategies import GuidedES
 
-
-class _Gait(NamedTuple):
-    """A strategy, a rate, and the share of its radius to which the probes shrink."""
-
-    strategy: GuidedES
-    rate: float
-    last_radius: float
-
-
-_FOR_EXACT = _Gait(GuidedES(), 0.03, 0.3)
-_FOR_NOISY = _Gait(GuidedES(radius=0.15), 0.08, 0.2)
+_FOR_EXACT = Gait(GuidedES(), rate=0.03, last_radius=0.3)
+_FOR_NOISY = Gait(GuidedES(radius=0.15), rate=0.08, last_radius=0.2)
 # Long steps let rows cross from one cluster to another, as heat does in annealing. The guide of a
 # smooth objective is good, so most probes can follow the latest alone.
-_FOR_SMOOTH = _Gait(GuidedES(radius=0.1, num_pairs=4, alpha=0.2, subspace_size=1), 0.15, 0.1)
+_FOR_SMOOTH = Gait(
+    GuidedES(radius=0.1, num_pairs=4, alpha=0.1, subspace_size=1),
+    rate=0.15,
+    last_radius=0.1,
+    edge=0.3,
+    guide_power=0.1,
+)
 
 _REPORT_EVERY, _VISIT_EVERY = 10, 5
 _TIME_SHARE = 0.8  # of what is left; choosing among the ends takes some too
 # Long steps can leave a narrow peak, so where values allow it, a share of short ones follows.
-_FINE_SHARE = 0.3
-_EXACT_SCALE, _SMOOTH_RADIUS, _SMOOTH_RATE = 0.06, 0.35, 0.27
+_EXACT_SHARE, _SMOOTH_SHARE = 0.3, 0.4
+_EXACT_SCALE, _SMOOTH_RADIUS, _SMOOTH_RATE = 0.06, 0.5, 0.33
 # The short steps shrink by one of these factors, to fit a peak that is narrower than they are.
 _SHRINKAGES = tuple(0.2**power for power in range(5))
 
@@ -49,7 +46,7 @@ class GuidedAscent(Optimizer):
     with `None`, those of the start do.
     """
 
-    num_steps: int = 120
+    num_steps: int = 140
     strategy: GuidedES | None = None
     rate: float | Tensor | None = None
     anneals: bool = True
@@ -65,10 +62,11 @@ class GuidedAscent(Optimizer):
 
     def improve(self, objective: Objective, starts: Tensor) -> Tensor:
         num_steps = self.num_steps * objective.num_values // self.num_values(len(starts))
-        fine = int(_FINE_SHARE * num_steps) if objective.is_exact or objective.is_smooth else 0
+        share = _EXACT_SHARE if objective.is_exact else _SMOOTH_SHARE * objective.is_smooth
+        fine = int(share * num_steps)
         seeds = (split_seed(objective.task.seed, "climb", index) for index in range(len(starts)))
         climbers = [_Climber(self, objective, *pair) for pair in zip(starts, seeds, strict=True)]
-        turn = 1 - _FINE_SHARE if fine else 1.0
+        turn = 1 - share if fine else 1.0
         self._climb(objective, climbers, num_steps - fine, (0.0, turn))
         if fine:
             finalists = climbers
@@ -109,9 +107,10 @@ class _Climber:
             self.blocks = Blocks.thinned(space, start, most) if most else Blocks.tied(space, start)
         gait = _FOR_EXACT if objective.is_exact else _FOR_NOISY
         gait = _FOR_SMOOTH if objective.is_smooth else gait
-        self.ascent = ProbingAscent(space, self.blocks.rows, plan.strategy or gait.strategy, seed)
+        gait = gait._replace(strategy=plan.strategy or gait.strategy)
+        self.ascent = ProbingAscent(space, self.blocks.rows, gait, seed)
         self.rate = gait.rate if plan.rate is None else plan.rate
-        self.radius, self.last_radius = 1.0, gait.last_radius
+        self.radius = 1.0
         self.visited, self.values = [start], list[Tensor]()
         self.credited: Tensor | None = None
 
@@ -121,7 +120,7 @@ class _Climber:
 
     def step(self, progress: float) -> None:
         objective, ascent = self.objective, self.ascent
-        seed, shrinkage = split_seed(self.seed, len(self.values)), self.last_radius**progress
+        seed, shrinkage = split_seed(self.seed, len(self.values)), ascent.gait.last_radius**progress
         guide = None
         if ascent.search.takes_guides:
             guide = objective.guide(self.blocks.design(ascent.design), seed)
@@ -141,7 +140,7 @@ class _Climber:
         """On exact values, go back to the best design, and shrink until a probe beats it."""
         old, scale, seed = self.ascent, _EXACT_SCALE, split_seed(self.seed, "fine")
         start = self.end() if self.objective.is_exact else old.design
-        self.ascent = ProbingAscent(old.space, start, old.strategy, seed)
+        self.ascent = ProbingAscent(old.space, start, old.gait, seed)
         if not self.objective.is_exact:
             self.radius, self.rate = _SMOOTH_RADIUS, self.rate * _SMOOTH_RATE
             return
@@ -170,11 +169,9 @@ class _Climber:
         return self.objective.compare(self.blocks.design(plus), self.blocks.design(minus), seed)
 
 
-def gen_candidates_guided_es(
-    *args: Any, strategy: GuidedES | None = None, max_simulations: int | None = None, **kwargs: Any
-) -> tuple[Tensor, Tensor]:
-    """`GuidedAscent` as `gen_candidates`. Give its two settings through `functools.partial`."""
-    return GuidedAscent(strategy=strategy, max_simulations=max_simulations)(*args, **kwargs)
+def gen_candidates_guided_es(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    """`GuidedAscent` as `gen_candidates`. Give its settings through `functools.partial`."""
+    return GuidedAscent()(*args, **kwargs)
 
 
 def _scaled(slopes: Tensor) -> Tensor:

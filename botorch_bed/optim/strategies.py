@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -28,6 +29,12 @@ class GuidedES:
         check_count("num_pairs", self.num_pairs)
         if not (self.radius > 0 and 0 < self.alpha <= 1):
             raise InputError(f"Expected radius above 0 and alpha in (0, 1], but got {self}.")
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise InputError(
+            f"{type(self).__name__} is a strategy, and not an optimizer. Pass "
+            f"gen_candidates=GuidedAscent(strategy={type(self).__name__}())."
+        )
 
     def start(self, size: int) -> "Search":
         return Search(self, size)
