@@ -31,7 +31,7 @@ _REPORT_EVERY, _VISIT_EVERY = 10, 5
 _TIME_SHARE = 0.8  # of what is left; choosing among the ends takes some too
 # Long steps can leave a narrow peak, so where values allow it, a share of short ones follows.
 _EXACT_SHARE, _SMOOTH_SHARE = 0.3, 0.4
-_EXACT_SCALE, _SMOOTH_RADIUS, _SMOOTH_RATE = 0.06, 0.5, 0.33
+_EXACT_SCALE, _SMOOTH_RADIUS, _SMOOTH_RATE = 0.06, 0.25, 0.13
 # The short steps shrink by one of these factors, to fit a peak that is narrower than they are.
 _SHRINKAGES = tuple(0.2**power for power in range(5))
 

@@ -11,7 +11,7 @@ from botorch_bed.optim.strategies import GuidedES
 from botorch_bed.space import DesignSpace
 
 # A probe of a discrete variable must often reach the next value, so it keeps this share of a step.
-_DISCRETE_REACH, _WIDEST_REACH = 0.7, 0.4
+_DISCRETE_REACH = 0.4
 _ROWS_TO_COUNT = 256
 
 
@@ -115,4 +115,4 @@ def _least_radii(space: DesignSpace) -> Tensor:
         return torch.zeros(space.dim)
     columns = space.candidate_rows(_ROWS_TO_COUNT, 0).T
     steps = torch.tensor([max(1, len(column.unique()) - 1) for column in columns])
-    return (_DISCRETE_REACH / steps).clamp_max(_WIDEST_REACH) * ~space.continuous
+    return _DISCRETE_REACH / steps * ~space.continuous
