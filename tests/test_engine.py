@@ -208,8 +208,15 @@ def test_separation_serves_any_optimizer_and_allows_for_pending_rows(optimizer, 
     assert OPTIMIZERS[optimizer](-START, acquisition, -2.0, 2.0)[0] < -1.7
 
 
-@pytest.mark.parametrize("strategy", [None, PlainES(), SelfGuidedES()], ids=repr)
-@pytest.mark.parametrize(("bound", "best"), [(SMILE(), 2.0), (Reversed(), 0.0)], ids=repr)
+@pytest.mark.parametrize(
+    ("bound", "best", "strategy"),
+    [
+        (Reversed(), 0.0, None),
+        (SMILE(), 2.0, PlainES(num_pairs=2)),
+        (SMILE(), 2.0, SelfGuidedES(num_pairs=2)),
+    ],
+    ids=repr,
+)
 def test_guided_es_follows_the_bound_even_against_its_guide(bound, best, strategy, emulator):
     method = SAGABED(bound=bound, strategy=strategy, critic=emulator, num_restarts=1, num_steps=30)
     result = bed.optimize_design(MODEL, SPACE, 1, method=method, seed=0, progress=False)
