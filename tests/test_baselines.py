@@ -80,7 +80,7 @@ def test_keeps_the_rules_of_the_space_and_repeats_with_a_seed(name):
 @pytest.mark.parametrize("name", QUICK)
 def test_an_interruption_returns_the_last_checkpoint(name):
     with pytest.warns(bed.BedWarning, match="Interrupted"):
-        result = optimize(model_of(Blend(12_000)), BOUNDS, 2, method=QUICK[name])
+        result = optimize(model_of(Blend(16_500)), BOUNDS, 2, method=QUICK[name])
     assert result.interrupted
     assert torch.equal(result.design.double(), result.history[-1].design.to(result.design).double())
 

@@ -33,8 +33,8 @@ from botorch_bed.models.simulators import Runner
 
 CriticChoice = type[Critic] | CriticRecipe | Emulation | CriticFunction | None
 
-# Guided ES places rows less finely than exchange does, so more training would be wasted on it.
-USUAL_EMULATION = Emulation(num_training_steps=4500, max_measurements=800_000, preview_share=0.0)
+# Rows cannot jump late in a climb, as they can by exchange, so most of the training comes first.
+USUAL_EMULATION = Emulation(num_training_steps=5500, shares=(0.7, 0.22), preview_share=0.0)
 _FIT_RUNS = 20_000
 _GUIDE_DRAWS, _GUIDE_ANCHORS = 768, 128
 

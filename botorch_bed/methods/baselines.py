@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from botorch_bed.acquisition.mutual_information import USUAL_EMULATION
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import check_count
@@ -49,8 +50,8 @@ class MineBO:
         count = _MOST_DESIGNS if _only_time_limits(task) else self.num_designs
         critic: Emulation | CriticRecipe | None = None
         if self.critic_steps is not None:
-            kind = Emulation if task.is_independent() else CriticRecipe
-            critic = kind(num_training_steps=self.critic_steps * count)
+            usual = USUAL_EMULATION if task.is_independent() else CriticRecipe()
+            critic = replace(usual, num_training_steps=self.critic_steps * count)
         optimizer = BayesianOptimization(num_steps=count, num_initial=self.num_initial)
         return Recipe(critic=critic, bound=self.bound, optimizer=optimizer, name="mine-bo").search(
             task

@@ -109,6 +109,7 @@ class Optimizer(ABC):
         with torch.no_grad():
             return candidates, acquisition_function(candidates)
 
+    @one_thread()
     def within(
         self,
         acquisition: Callable[[Tensor], Tensor],
