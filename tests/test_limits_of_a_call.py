@@ -77,6 +77,16 @@ def test_a_slow_simulator_is_stopped_in_time_with_every_run_counted(
     assert ("no time to estimate" in result.eig.note) == (method == "even")
 
 
+def test_with_no_time_to_train_a_critic_of_whole_runs_the_emulators_design_is_kept(clock):
+    problem = COUPLED["offset"]
+    with pytest.warns(bed.BedWarning, match="cut the work short"):
+        result = bed.optimize_design(
+            problem.model(), problem.space, 3, method=Auto(emulator=QUICK), max_seconds=8, seed=0
+        )
+    assert result.method == "emulator"
+    assert result.eig.value < problem.eig(result.design) + 3 * result.eig.stderr
+
+
 def test_ample_time_changes_nothing(tmp_path):
     model, options = (
         line_model(independent=True),

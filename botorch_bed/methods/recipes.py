@@ -1,5 +1,6 @@
 """The library's own methods, each a choice of critic, bound and optimizer."""
 
+import time
 from dataclasses import dataclass, replace
 
 from botorch_bed.acquisition import qMutualInformation, qSeparation
@@ -11,6 +12,7 @@ from botorch_bed.acquisition.likelihood import (
 )
 from botorch_bed.acquisition.mutual_information import USUAL_EMULATION, CriticChoice
 from botorch_bed.acquisition.task import Task
+from botorch_bed.core.clock import cut_short, seconds_left
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import check_count
 from botorch_bed.critics import MixtureCritic
@@ -22,6 +24,8 @@ from botorch_bed.optim import Exchange, GradientAscent, GuidedAscent, GuidedES, 
 
 _UNLIMITED = 10**6
 _FEWEST_STEPS = 8
+# Of the time that the emulator's start took. With less, a half-trained critic would spoil it.
+_TIME_TO_CLIMB = 2.0
 _MOST_FOR_A_START = 20_000  # simulations
 _FEWEST_FOR_A_START, _FEWEST_FOR_A_RESTART = 5000, 3000  # simulations
 # Shares of a limited budget for the emulator: if its rows may yet prove coupled, and if they have.
@@ -197,5 +201,8 @@ class Auto:
                 return starts[0]
         elif task.budget(_UNLIMITED) >= _FEWEST_FOR_A_START:
             starts = [self.emulator.explore(task, share=_COUPLED_SHARE, num_rounds=1)]
+        if starts and seconds_left() < _TIME_TO_CLIMB * (time.perf_counter() - task.began):
+            cut_short()
+            return starts[0]
         even = Found(task.space.evenly_spaced(task.q), "even")
         return self.coupled.recipe().search(task, *starts, even)
