@@ -15,6 +15,7 @@ from botorch_bed.mi_bounds import Bound
 from botorch_bed.models.simulators import Job
 
 _FINAL_SHARE, _MOST_FINAL = 0.12, 20_000  # runs for the final design's own critic
+_FEWEST_FINAL = 400  # up to half of a small budget, or the final bound would say nothing
 _JUDGED_SHARE, _MOST_JUDGED = 0.08, 3000  # runs for choosing among the finalists
 _WARM_UP_SHARE, _MOST_WARM_UP = 0.04, 2048  # runs at the start, for a critic blind to the design
 _MOST_LOOPED = 60_000  # runs of a simulator that takes one theta at a time, without a limit
@@ -49,7 +50,9 @@ class SimulatedObjective(Objective):
             )
         # If tests of the rows have taken the rest, a critic is still needed for the final bound.
         total = max(total, min(_FEWEST_TO_LEARN, task.runner.affordable(0) // 2))
-        self.num_final = min(_MOST_FINAL, int(_FINAL_SHARE * total))
+        self.num_final = min(
+            _MOST_FINAL, max(int(_FINAL_SHARE * total), min(_FEWEST_FINAL, total // 2))
+        )
         self.num_judged = min(_MOST_JUDGED * len(starts), int(_JUDGED_SHARE * total))
         first = int(recipe.survey_share * total)
         if self.is_local:

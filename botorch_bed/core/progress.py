@@ -16,7 +16,8 @@ class Progress:
     """Counts work in `unit`s. With `shown=None`, it is shown only where a bar can be."""
 
     def __init__(self, title: str, unit: str, shown: bool | None, total: int | None = None) -> None:
-        in_notebook = "ipykernel" in sys.modules
+        ipython = sys.modules.get("IPython")
+        in_notebook = ipython is not None and hasattr(ipython.get_ipython(), "kernel")
         has_bar = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         hidden = shown is False or not has_bar
         self.bar = tqdm(desc=title, unit=f" {unit}", total=total, disable=hidden, leave=False)
