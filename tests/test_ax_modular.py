@@ -89,7 +89,9 @@ def test_transforms_that_change_units_are_refused(spec):
 
 
 def test_what_needs_predictions_says_that_there_are_none():
-    spec = mutual_information_spec(line(), "y", num_restarts=1, num_steps=1, max_simulations=1000)
+    spec = mutual_information_spec(
+        line(), "y", num_restarts=1, num_steps=1, max_simulations=1000, seed=0
+    )
     client = client_with(spec, parameters=[X])
     measure(client, 1, 1.0)
     measure(client, 2, 3.0)

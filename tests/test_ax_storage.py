@@ -133,7 +133,8 @@ def test_a_stored_experiment_can_be_joined(store):
 
 def test_the_modular_generator_resumes(store):
     config, reload = store
-    spec = mutual_information_spec(line(), "y", num_restarts=1, num_steps=1, max_simulations=1000)
+    settings = {"num_restarts": 1, "num_steps": 1, "max_simulations": 1000, "seed": 0}
+    spec = mutual_information_spec(line(), "y", **settings)
     client = stock_client(GenerationNode("Information", [spec]), storage_config=config)
     measure(client, 1, 1.2e-12)
     client.get_next_trials(1)

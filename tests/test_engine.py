@@ -269,6 +269,15 @@ def test_coupled_rows_get_a_critic_of_whole_runs_and_are_refused_by_separation()
         Exchange()(start, qSeparation(problem.model(), emulator=quick, seed=0), 0.0, 1.0)
 
 
+def test_a_budget_too_small_for_an_emulator_gets_a_critic_of_whole_runs():
+    acquisition = qMutualInformation(MODEL, num_samples=64, seed=0)
+    start = SPACE.sample(2, 0)[None]
+    acquisition(start)  # the checks on the simulator, which leaves the search only its own test
+    design, _ = GuidedAscent(max_simulations=350)(start, acquisition, *SPACE.bounds)
+    assert SPACE.is_feasible(design[0])
+    assert acquisition.emulator is None
+
+
 def test_bo_keeps_to_constraints_and_fixed_features_in_optimize_acqf():
     class Bowl(AcquisitionFunction):
         def forward(self, X):

@@ -23,6 +23,12 @@ _EXPLORED_SHARE = 0.92  # of the budget; the rest is simulated at the final desi
 _MOST_ESTIMATED_ROWS = 5000
 
 
+def affords_emulator(task: Task) -> bool:
+    """Whether enough is left to train one, and then to test the rows of its design."""
+    needed = _FEWEST_TO_EXPLORE + cost_of_test(task.runner)
+    return task.budget(needed) >= needed
+
+
 class qSeparation(DesignAcquisition):
     """How far apart an emulator puts the outcomes of rival thetas: about the EIG, in nats.
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from botorch_bed.acquisition.base import DesignAcquisition, Objective
 from botorch_bed.acquisition.by_row import RowObjective
-from botorch_bed.acquisition.emulated import qSeparation
+from botorch_bed.acquisition.emulated import affords_emulator, qSeparation
 from botorch_bed.acquisition.fixed import FixedObjective, contrasts, scores
 from botorch_bed.acquisition.simulated import SimulatedObjective
 from botorch_bed.acquisition.task import Task
@@ -179,7 +179,9 @@ class qMutualInformation(DesignAcquisition):
             raise InputError("The emulator given as critic was not trained over these bounds.")
         objective: Objective
         critic: CriticFunction
-        if self.emulation is not None and task.with_pending(self.X_pending).is_independent():
+        adds_up = self.emulation is not None and task.with_pending(self.X_pending).is_independent()
+        # Ruling out a false alarm of that test can take most of a small budget.
+        if adds_up and (isinstance(self.emulation, Emulator) or affords_emulator(task)):
             guide = qSeparation(
                 self.model,
                 emulator=self.emulation,
