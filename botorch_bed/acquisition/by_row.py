@@ -60,7 +60,7 @@ class RowObjective(EmulatedObjective):
         return Objective.gradient(self, design, seed)
 
     def estimate(self, design: Tensor) -> Estimate:
-        return Estimate.from_terms(self.terms(design[None], self.task.seed)[0], "point")
+        return Objective.estimate(self, design)
 
     def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
         return _BoundTable(self, super().table(rows, seed, effort), rows, seed)

@@ -21,7 +21,7 @@ from botorch_bed.models.simulators import Runner
 from botorch_bed.optim.constraints import Constraints, FixedFeatures, spaces_for
 from botorch_bed.space import DesignSpace
 
-_SEARCH_SHARE = 0.8  # of the time that is left; choosing among the ends takes some too
+TIME_SHARE = 0.8  # of the time that is left; choosing among the ends takes some too
 
 
 class Ends(NamedTuple):
@@ -156,7 +156,7 @@ class Optimizer(ABC):
         return Task(acquisition.model, space, q, runner, split_seed(acquisition.seed, seed))
 
 
-def steps(num_steps: int, share: float = _SEARCH_SHARE) -> Iterator[tuple[int, float]]:
+def steps(num_steps: int, share: float = TIME_SHARE) -> Iterator[tuple[int, float]]:
     """Each step and the progress from 0 to 1, which hurries if `share` of the time runs out."""
     allowance = Allowance(share)
     for step in range(num_steps):

@@ -10,7 +10,7 @@ from botorch_bed.acquisition.base import Comparison, Objective
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
-from botorch_bed.optim.base import Optimizer, steps
+from botorch_bed.optim.base import TIME_SHARE, Optimizer, steps
 from botorch_bed.optim.blocks import Blocks
 from botorch_bed.optim.probing import Gait, ProbingAscent
 from botorch_bed.optim.strategies import GuidedES
@@ -28,7 +28,6 @@ _FOR_SMOOTH = Gait(
 )
 
 _REPORT_EVERY, _VISIT_EVERY = 10, 5
-_TIME_SHARE = 0.8  # of what is left; choosing among the ends takes some too
 # Long steps can leave a narrow peak, so where values allow it, a share of short ones follows.
 _EXACT_SHARE, _SMOOTH_SHARE = 0.3, 0.4
 _EXACT_SCALE, _SMOOTH_RADIUS, _SMOOTH_RATE = 0.06, 0.25, 0.13
@@ -87,7 +86,7 @@ class GuidedAscent(Optimizer):
         span: tuple[float, float],
     ) -> None:
         task, (first, last) = objective.task, span
-        for step, progress in steps(num_steps, _TIME_SHARE * last):
+        for step, progress in steps(num_steps, TIME_SHARE * last):
             designs = torch.stack([climber.design for climber in climbers])
             objective.learn(designs, first + (last - first) * progress)
             for climber in climbers:
