@@ -70,16 +70,11 @@ class Objective(ABC):
         value = self.terms(self.task.space.from_unit(unit)[None], seed).mean()
         return value.item(), torch.autograd.grad(value, unit)[0].nan_to_num(0.0, 0.0, 0.0)
 
-    def guide(self, design: Tensor, seed: int) -> Tensor | None:
+    def guide(self, design: Tensor, seed: int, effort: float = 1.0) -> Tensor | None:
         """A guess at the gradient that costs no simulation, if there is one."""
         return None
 
     def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
-        if not self.adds_up:
-            raise InputError(
-                "Exchange needs an acquisition that adds up over rows, and so a simulator whose "
-                "measurements are independent. Use Guided ES or BO."
-            )
         return ValueTable(self, rows, seed)
 
     def estimate(self, design: Tensor) -> Estimate:
@@ -133,6 +128,8 @@ class DesignAcquisition(AcquisitionFunction):
     `is_local` says that what it learns holds near one design only, so starts must take turns.
     """
 
+    is_local = False
+
     def __init__(self, model: SimulatorModel, X_pending: Tensor | None, seed: int | None) -> None:
         if not isinstance(model, SimulatorModel):
             raise InputError(
@@ -142,9 +139,9 @@ class DesignAcquisition(AcquisitionFunction):
         self.seed, self.adds_up, self._checked = resolve_seed(seed), model.independent, False
         self.set_X_pending(X_pending)
 
-    @property
-    def is_local(self) -> bool:
-        return False
+    def adds_up_in(self, task: Task) -> bool:
+        """Whether its objective will, known before anything is trained."""
+        return self.adds_up
 
     def objective(self, task: Task, starts: Tensor, num_values: int) -> Objective:
         """Begin a search from `b x q x d` starts, which will ask for about this many values."""
@@ -162,6 +159,16 @@ class DesignAcquisition(AcquisitionFunction):
         return torch.cat([rows, self.X_pending.to(rows).expand(*rows.shape[:-2], -1, -1)], -2)
 
 
+def adds_up(acquisition: Callable[[Tensor], Tensor], task: Task) -> bool:
+    if isinstance(acquisition, DesignAcquisition):
+        return acquisition.adds_up_in(task)
+    return getattr(acquisition, "adds_up", False)
+
+
+def is_local(acquisition: Callable[[Tensor], Tensor]) -> bool:
+    return isinstance(acquisition, DesignAcquisition) and acquisition.is_local
+
+
 class PlainObjective(Objective):
     """Any function of `b x q x d` designs, such as one of BoTorch's own acquisitions.
 
@@ -173,7 +180,7 @@ class PlainObjective(Objective):
     def __init__(self, function: Callable[[Tensor], Tensor], task: Task, num_values: int) -> None:
         super().__init__(task, num_values)
         self.function, self.has_gradient = function, True
-        self.adds_up = getattr(function, "adds_up", False)
+        self.adds_up = adds_up(function, task)
 
     def terms(self, designs: Tensor, seed: int) -> Tensor:
         space = self.task.space
@@ -186,7 +193,7 @@ class PlainObjective(Objective):
     def estimate(self, design: Tensor) -> Estimate:
         return Estimate(self.terms(design[None], 0).item(), 0.0, "point")
 
-    def guide(self, design: Tensor, seed: int) -> Tensor | None:
+    def guide(self, design: Tensor, seed: int, effort: float = 1.0) -> Tensor | None:
         try:
             return self.gradient(design, seed)[1] if self.has_gradient else None
         except (RuntimeError, InputError):

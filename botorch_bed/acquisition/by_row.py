@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from botorch_bed.acquisition.base import Objective, RowTable, ValueTable
-from botorch_bed.acquisition.emulated import EmulatedObjective, qSeparation
-from botorch_bed.acquisition.task import Task
+from botorch_bed.acquisition.emulated import EmulatedObjective
 from botorch_bed.core.errors import InputError
-from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
+from botorch_bed.critics import Critic
 from botorch_bed.critics.row import RowCritic
 from botorch_bed.mi_bounds import Bound, split_scores
 
@@ -17,16 +16,20 @@ _MOST_BATCHES, _BATCHES_IN_A_SEARCH = 8, 1700
 _NUM_DRAWS = 128
 
 
-class RowObjective(EmulatedObjective):
+class RowObjective(Objective):
     """Outcomes are drawn from the critic's own emulator, so a value costs no simulation.
 
     The emulator's separation criterion, which has little noise, is the guide.
     """
 
-    def __init__(self, guide: qSeparation, bound: Bound, task: Task, num_values: int) -> None:
-        super().__init__(guide, task, num_values)
-        self.bound = bound
-        self.num_batches = max(1, min(_MOST_BATCHES, _BATCHES_IN_A_SEARCH // num_values))
+    adds_up = is_smooth = True
+
+    def __init__(self, separation: EmulatedObjective, bound: Bound) -> None:
+        super().__init__(separation.task, separation.num_values)
+        self.separation, self.bound, self.efforts = separation, bound, separation.efforts
+        self.emulator = self.critic = separation.emulator
+        self.with_pending = separation.acquisition.with_pending
+        self.num_batches = max(1, min(_MOST_BATCHES, _BATCHES_IN_A_SEARCH // self.num_values))
 
     def terms(self, designs: Tensor, seed: int) -> Tensor:
         return self._terms(designs, seed, self.num_batches)
@@ -34,8 +37,29 @@ class RowObjective(EmulatedObjective):
     def judge(self, designs: Tensor, seed: int) -> Tensor:
         return self._terms(designs, seed, _NUM_JUDGED_BATCHES)
 
+    def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
+        """Through the emulator's draws, so the simulator needs no gradient."""
+        if any(head.atoms or head.step for head in self.emulator.heads):
+            raise InputError(
+                "Outcomes that are counted, or often take one value, have no gradient in the "
+                "design. Use Guided ES."
+            )
+        return super().gradient(design, seed)
+
+    def guide(self, design: Tensor, seed: int, effort: float = 1.0) -> Tensor | None:
+        return self.separation.guide(design, seed, effort)
+
+    def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
+        return _BoundTable(self, self.separation.table(rows, seed, effort), rows, seed)
+
+    def learn(self, designs: Tensor, progress: float) -> bool:
+        return self.separation.learn(designs, progress)
+
     def must_restart(self, design: Tensor) -> bool:
-        return not self.whole.is_independent(self.acquisition.with_pending(design))
+        return not self.separation.whole.is_independent(self.with_pending(design))
+
+    def settle(self, design: Tensor) -> Critic | None:
+        return self.separation.settle(design)
 
     def _terms(self, designs: Tensor, seed: int, count: int) -> Tensor:
         return torch.cat([self._batch(designs, split_seed(seed, i)) for i in range(count)], 1)
@@ -45,25 +69,10 @@ class RowObjective(EmulatedObjective):
         theta = prior.sample(_NUM_RUNS, seed)
         critic = RowCritic(self.emulator, prior, split_seed(seed, "draws"), _NUM_DRAWS)
         terms = []
-        for design in self.acquisition.with_pending(designs):
+        for design in self.with_pending(designs):
             y = self.emulator.sample(theta, design, seed)
             terms.append(self.bound.terms(*split_scores(critic(theta[None], y, design))))
         return torch.stack(terms)
-
-    def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
-        """Through the emulator's draws, so the simulator needs no gradient."""
-        if any(head.atoms or head.step for head in self.emulator.heads):
-            raise InputError(
-                "Outcomes that are counted, or often take one value, have no gradient in the "
-                "design. Use Guided ES."
-            )
-        return Objective.gradient(self, design, seed)
-
-    def estimate(self, design: Tensor) -> Estimate:
-        return Objective.estimate(self, design)
-
-    def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
-        return _BoundTable(self, super().table(rows, seed, effort), rows, seed)
 
 
 class _BoundTable(ValueTable):

@@ -52,7 +52,7 @@ class qSeparation(DesignAcquisition):
         seed: int | None = None,
     ) -> None:
         super().__init__(model, X_pending, seed)
-        self.source = emulator or Emulation()
+        self.source, self.adds_up = emulator or Emulation(), True
         self.max_simulations, self.num_draws = max_simulations, num_draws
         self.num_anchors, self.efforts, self.tests_rows = num_anchors, efforts, tests_rows
         self.learned = [self.source] if isinstance(self.source, Emulator) else []
@@ -94,7 +94,7 @@ class EmulatedObjective(Objective):
 
     def __init__(self, acquisition: qSeparation, task: Task, num_values: int) -> None:
         super().__init__(task, num_values)
-        self.acquisition, self.learner, self.effort = acquisition, None, 1.0
+        self.acquisition, self.learner = acquisition, None
         self.whole, self.efforts = task.with_pending(acquisition.X_pending), acquisition.efforts
         if isinstance(source := acquisition.source, Emulation):
             self.learner = self._learner(source)
@@ -103,24 +103,23 @@ class EmulatedObjective(Objective):
         self.emulator = self.critic = source
 
     def terms(self, designs: Tensor, seed: int) -> Tensor:
-        criterion = self.acquisition.criterion(self.emulator, seed, self.effort)
+        criterion = self.acquisition.criterion(self.emulator, seed, 1.0)
         return torch.stack(list(map(criterion.of_design, self.acquisition.with_pending(designs))))
 
     @torch.enable_grad()
-    def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
+    def gradient(self, design: Tensor, seed: int, effort: float = 1.0) -> tuple[float, Tensor]:
         space, whole = self.task.space, self.acquisition.with_pending(design)
         rows, which, counts = whole.unique(dim=0, return_inverse=True, return_counts=True)
         unit = space.to_unit(rows).requires_grad_()
-        criterion = self.acquisition.criterion(self.emulator, seed, self.effort)
+        criterion = self.acquisition.criterion(self.emulator, seed, effort)
         value = criterion.value(criterion.totals(criterion.table(space.from_unit(unit)), counts))
         slopes = torch.autograd.grad(value, unit)[0].nan_to_num(0.0, 0.0, 0.0)
         return value.item(), (slopes / counts[:, None])[which[: len(design)]]
 
-    def guide(self, design: Tensor, seed: int) -> Tensor | None:
-        return EmulatedObjective.gradient(self, design, seed)[1]
+    def guide(self, design: Tensor, seed: int, effort: float = 1.0) -> Tensor | None:
+        return self.gradient(design, seed, effort)[1]
 
     def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
-        self.effort = effort
         criterion = self.acquisition.criterion(self.emulator, seed, effort)
         return SeparationTable(criterion, rows, self.acquisition.with_pending(rows[:0]))
 

@@ -10,10 +10,10 @@ from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import CriticFunction
+from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.mi_bounds import Bound
 from botorch_bed.models.priors import Prior
 
-_NUM_SIMULATIONS = 140_000  # where the user sets no limit
 # Of the budget. The rest chooses among the finalists, and trains a critic for the final bound.
 _SEARCH_SHARE, _JUDGED_SHARE = 0.6, 0.1
 _FEWEST_RUNS, _MOST_RUNS = 2, 1024
@@ -30,7 +30,7 @@ class FixedObjective(Objective):
         whole: Callable[[Tensor], Tensor],
     ) -> None:
         self.function, self.bound, self.whole = critic, bound, whole
-        self.total = task.planned(_NUM_SIMULATIONS)
+        self.total = task.planned(CriticRecipe.num_simulations)
         count = int(_SEARCH_SHARE * self.total)
         self.size = max(_FEWEST_RUNS, min(_MOST_RUNS, count // num_values))
         super().__init__(task, min(num_values, count // self.size))

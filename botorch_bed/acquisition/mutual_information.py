@@ -11,7 +11,7 @@ from torch import Tensor
 
 from botorch_bed.acquisition.base import DesignAcquisition, Objective
 from botorch_bed.acquisition.by_row import RowObjective
-from botorch_bed.acquisition.emulated import affords_emulator, qSeparation
+from botorch_bed.acquisition.emulated import EmulatedObjective, affords_emulator, qSeparation
 from botorch_bed.acquisition.fixed import FixedObjective, contrasts, scores
 from botorch_bed.acquisition.simulated import SimulatedObjective
 from botorch_bed.acquisition.task import Task
@@ -113,7 +113,7 @@ class qMutualInformation(DesignAcquisition):
                     "MixtureCritic."
                 )
             self.emulation = None
-        self._learned: list[_Learned] = []
+        self.is_local, self._learned = not self.recipe.sees_design, list[_Learned]()
 
     @one_thread()
     @concatenate_pending_points
@@ -129,10 +129,6 @@ class qMutualInformation(DesignAcquisition):
         critic = self._critic_for(designs)
         values = [self.bound.value(*self._scores(critic, design)) for design in designs]
         return torch.stack(values).reshape(X.shape[:-2]).to(X)
-
-    @property
-    def is_local(self) -> bool:
-        return not self.recipe.sees_design
 
     @property
     def emulator(self) -> Emulator | None:
@@ -169,6 +165,12 @@ class qMutualInformation(DesignAcquisition):
         self._learned.insert(0, _Learned(critic, partial(_within, rows, rows)))
         return self
 
+    def adds_up_in(self, task: Task) -> bool:
+        if self.emulation is None or not task.with_pending(self.X_pending).is_independent():
+            return False
+        # Ruling out a false alarm of that test can take most of a small budget.
+        return isinstance(self.emulation, Emulator) or affords_emulator(task)
+
     def objective(self, task: Task, starts: Tensor, num_values: int) -> Objective:
         if self.fixed_critic is not None:
             self._check_normalized(self.fixed_critic)
@@ -179,9 +181,7 @@ class qMutualInformation(DesignAcquisition):
             raise InputError("The emulator given as critic was not trained over these bounds.")
         objective: Objective
         critic: CriticFunction
-        adds_up = self.emulation is not None and task.with_pending(self.X_pending).is_independent()
-        # Ruling out a false alarm of that test can take most of a small budget.
-        if adds_up and (isinstance(self.emulation, Emulator) or affords_emulator(task)):
+        if self.adds_up_in(task):
             guide = qSeparation(
                 self.model,
                 emulator=self.emulation,
@@ -189,7 +189,9 @@ class qMutualInformation(DesignAcquisition):
                 num_anchors=_GUIDE_ANCHORS,
                 X_pending=self.X_pending,
             )
-            objective = by_row = RowObjective(guide, self.bound, task, num_values)
+            objective = by_row = RowObjective(
+                EmulatedObjective(guide, task, num_values), self.bound
+            )
             critic = RowCritic(by_row.emulator, self.model.prior, split_seed(self.seed, "draws"))
         else:
             objective = SimulatedObjective(

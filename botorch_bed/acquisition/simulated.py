@@ -134,9 +134,7 @@ class SimulatedObjective(Objective):
     def _scattered(self, count: int, seed: int) -> Tensor:
         space = self.task.space
         unit = torch.rand(count, self.task.q, space.dim, generator=generator(seed, "designs"))
-        designs = space.snap(space.from_unit((unit + _OVERHANG * (2 * unit - 1)).clamp(0, 1)))
-        designs[:, : len(space.fixed)] = space.fixed
-        return designs
+        return space.designs_at(unit + _OVERHANG * (2 * unit - 1))
 
     def _terms(self, designs: Tensor, seed: int, count: int) -> Tensor:
         theta = self.task.model.prior.sample(count, split_seed(seed, "theta"))

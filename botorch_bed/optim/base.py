@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from botorch_bed.acquisition.base import DesignAcquisition, Objective, PlainObjective
+from botorch_bed.acquisition.base import DesignAcquisition, Objective, PlainObjective, is_local
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.clock import Allowance, OutOfTime, time_limit
 from botorch_bed.core.errors import InputError
@@ -52,8 +52,12 @@ class Optimizer(ABC):
     def improve(self, objective: Objective, starts: Tensor) -> Tensor:
         """A design for each of `b x q x d` feasible starts."""
 
+    def require(self, acquisition: Callable[[Tensor], Tensor], task: Task) -> None:  # noqa: B027
+        """Refuse an acquisition that it cannot search, before simulations are spent on it."""
+
     def search(self, acquisition: Callable[[Tensor], Tensor], task: Task, starts: Tensor) -> Ends:
         """Begin an objective and improve the starts. Go on afresh if it proves false there."""
+        self.require(acquisition, task)
         objective = _objective(acquisition, task, starts, self.num_values(len(starts)))
         if torch.equal(*task.space.bounds):
             return Ends(starts, objective)
@@ -118,7 +122,7 @@ class Optimizer(ABC):
         seconds: float = math.inf,
     ) -> Tensor:
         """A search of its own in `space`, whose designs have the dtype of its bounds."""
-        if len(starts) > 1 and _is_local(acquisition):
+        if len(starts) > 1 and is_local(acquisition):
             each = seconds / len(starts)
             return torch.cat(
                 [self.within(acquisition, space, one, each) for one in starts[:, None]]
@@ -169,7 +173,3 @@ def _objective(acquisition: Any, task: Task, starts: Tensor, num_values: int) ->
     if isinstance(acquisition, DesignAcquisition):
         return acquisition.objective(task, starts, num_values)
     return PlainObjective(acquisition, task, num_values)
-
-
-def _is_local(acquisition: Any) -> bool:
-    return isinstance(acquisition, DesignAcquisition) and acquisition.is_local

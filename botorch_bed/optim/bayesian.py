@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,8 @@ from botorch.optim.fit import fit_gpytorch_mll_scipy
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from torch import Tensor
 
-from botorch_bed.acquisition.base import Objective
+from botorch_bed.acquisition.base import Objective, is_local
+from botorch_bed.acquisition.task import Task
 from botorch_bed.core.clock import seconds_left
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
@@ -51,12 +53,14 @@ class BayesianOptimization(Optimizer):
     def num_values(self, num_starts: int) -> int:
         return self.num_steps + num_starts
 
-    def improve(self, objective: Objective, starts: Tensor) -> Tensor:
-        if objective.is_local:
+    def require(self, acquisition: Callable[[Tensor], Tensor], task: Task) -> None:
+        if is_local(acquisition):
             raise InputError(
                 "BO compares designs that lie far apart, so it needs a critic that sees the "
                 "design. Use the default critic, or MixtureCritic."
             )
+
+    def improve(self, objective: Objective, starts: Tensor) -> Tensor:
         task, trials = objective.task, _Trials(objective, starts[0], self.num_blocks)
         for start in starts:
             trials.add(trials.blocks_of(start).rows)

@@ -4,13 +4,16 @@ Exchanges settle which places to measure and how often, which gradients cannot. 
 blocks of copies, so that the work does not grow with q.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from botorch_bed.acquisition.base import Objective, RowTable
+from botorch_bed.acquisition.base import Objective, RowTable, adds_up
+from botorch_bed.acquisition.task import Task
 from botorch_bed.core.clock import Allowance, check_time
+from botorch_bed.core.errors import InputError
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics.emulator.first_fit import near
 from botorch_bed.optim.ascent import UnitAscent
@@ -42,6 +45,13 @@ class Exchange(Optimizer):
     def num_values(self, num_starts: int) -> int:
         return self.num_steps
 
+    def require(self, acquisition: Callable[[Tensor], Tensor], task: Task) -> None:
+        if not adds_up(acquisition, task):
+            raise InputError(
+                "Exchange needs an acquisition that adds up over rows, and so a simulator whose "
+                "measurements are independent. Use Guided ES or BO."
+            )
+
     def improve(self, objective: Objective, starts: Tensor) -> Tensor:
         task, efforts = objective.task, objective.efforts
         size = max(self.num_blocks, 3 * task.model.prior.dim if task.model else 0)
@@ -55,7 +65,7 @@ class Exchange(Optimizer):
                 kept.append(Blocks(rows, kept[0].owners))
             candidates = self._candidates(task.space, kept[0], effort, seed, nearby=index > 0)
             best = _exchange(objective, kept, candidates, effort, seed)
-            kept = [self._polish(objective, best, int(effort * self.num_steps), seed)]
+            kept = [self._polish(objective, best, effort, seed)]
             task.report(kept[0].design(), objective.estimate(kept[0].design()), objective.critic)
         return kept[0].design().expand_as(starts)
 
@@ -69,7 +79,7 @@ class Exchange(Optimizer):
         draw = near(space, start.rows[len(space.fixed) :], _NEARBY_RADII)
         return torch.cat([rows, draw(count // 3, seed)])
 
-    def _polish(self, objective: Objective, start: Blocks, num_steps: int, seed: int) -> Blocks:
+    def _polish(self, objective: Objective, start: Blocks, effort: float, seed: int) -> Blocks:
         """Follow the guide in the continuous variables. Copies move as one, and so stay exact."""
         space = objective.task.space
         if not space.continuous.any():
@@ -77,8 +87,9 @@ class Exchange(Optimizer):
         distinct = Blocks.tied(space, start.rows)
         tied = Blocks(distinct.rows, distinct.owners[start.owners])
         ascent = UnitAscent(space, tied.rows)
-        for step, progress in steps(num_steps, 0.5):
-            guide = objective.guide(tied.design(ascent.design), split_seed(seed, "polish", step))
+        for step, progress in steps(int(effort * self.num_steps), 0.5):
+            design = tied.design(ascent.design)
+            guide = objective.guide(design, split_seed(seed, "polish", step), effort)
             if guide is None:
                 return start
             ascent.step(tied.total(guide) * space.continuous, self.rate * (1 - progress))

@@ -1,11 +1,14 @@
 """Ascent along an acquisition's own gradient."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from botorch_bed.acquisition import qMutualInformation
 from botorch_bed.acquisition.base import Objective
+from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
@@ -36,6 +39,10 @@ class GradientAscent(Optimizer):
 
     def num_values(self, num_starts: int) -> int:
         return self.num_steps * num_starts
+
+    def require(self, acquisition: Callable[[Tensor], Tensor], task: Task) -> None:
+        if isinstance(acquisition, qMutualInformation) and not acquisition.adds_up_in(task):
+            task.require_gradients()
 
     def improve(self, objective: Objective, starts: Tensor) -> Tensor:
         task = objective.task

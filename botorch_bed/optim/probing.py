@@ -105,9 +105,7 @@ class ProbingAscent:
     def _moved(self, steps: Tensor) -> Tensor:
         moves = torch.zeros(len(steps), *self.free.shape, dtype=torch.float64)
         moves[:, self.free] = steps
-        designs = self.space.snap(self.space.from_unit((self.ascent.unit + moves).clamp(0.0, 1.0)))
-        designs[:, : len(self.space.fixed)] = self.space.fixed
-        return designs
+        return self.space.designs_at(self.ascent.unit + moves)
 
 
 def _least_radii(space: DesignSpace) -> Tensor:

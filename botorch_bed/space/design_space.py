@@ -180,6 +180,12 @@ class DesignSpace:
         snapped = snapping.snap(self._rules, batch.reshape(-1, self.dim))
         return torch.from_numpy(snapped.reshape(batch.shape))
 
+    def designs_at(self, unit: Tensor) -> Tensor:
+        """`snap` for b x q x d designs in unit coordinates, with the fixed rows restored."""
+        designs = self.snap(self.from_unit(unit.clamp(0.0, 1.0)))
+        designs[:, : len(self.fixed)] = self.fixed
+        return designs
+
     def project(self, design: ArrayLike) -> Tensor:
         """A feasible q x d design near this one, in the same order, with fixed rows restored."""
         rows = parsing.parse_rows(design, self.dim, "the design")

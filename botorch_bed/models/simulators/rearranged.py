@@ -10,21 +10,26 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.models.simulators.base import Simulator
 
 
-class SeparateRuns(Simulator):
-    """Runs each group of a design's rows, in the order listed, as a run of its own.
-
-    `Design.groups` gives the groups of a design that knows its runs.
-    """
-
-    def __init__(self, simulator: Simulator, groups: Sequence[Tensor]) -> None:
+class _Derived(Simulator):
+    def __init__(self, simulator: Simulator) -> None:
         super().__init__(
             simulator.function,
             vectorized=simulator.vectorized,
             batched_design=simulator.batched_design,
             on_failure=simulator.on_failure,
         )
-        self.inner, self.groups, self.numpy = simulator, groups, simulator.numpy
-        self.order = torch.cat(list(groups)).argsort()
+        self.inner, self.numpy = simulator, simulator.numpy
+
+
+class SeparateRuns(_Derived):
+    """Runs each group of a design's rows, in the order listed, as a run of its own.
+
+    `Design.groups` gives the groups of a design that knows its runs.
+    """
+
+    def __init__(self, simulator: Simulator, groups: Sequence[Tensor]) -> None:
+        super().__init__(simulator)
+        self.groups, self.order = groups, torch.cat(list(groups)).argsort()
 
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
         rows = torch.atleast_2d(theta)
@@ -36,17 +41,12 @@ class SeparateRuns(Simulator):
         return y if theta.ndim == 2 else y[0]
 
 
-class SomeOutcomes(Simulator):
+class SomeOutcomes(_Derived):
     """Keeps the outcomes with these indices, in the order listed."""
 
     def __init__(self, simulator: Simulator, indices: Sequence[int]) -> None:
-        super().__init__(
-            simulator.function,
-            vectorized=simulator.vectorized,
-            batched_design=simulator.batched_design,
-            on_failure=simulator.on_failure,
-        )
-        self.inner, self.indices, self.numpy = simulator, list(indices), simulator.numpy
+        super().__init__(simulator)
+        self.indices = list(indices)
         self.differentiable, self.num_outcomes = simulator.differentiable, len(indices)
 
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
