@@ -116,11 +116,14 @@ class Emulator(Surrogate):
         known = data if self.measurements is None else Measurements.join(self.measurements, data)
         self.measurements = known
         warped, rows = self.theta_warp(known.theta).float(), row_features(self.space, known.rows)
-        outcomes = self._prepare(known.y)
+        columns = [warped, rows, *self._prepare(known.y)]
+        # In one table, a random line is one read from memory and not five.
+        table, widths = torch.cat(columns, 1), [column.shape[1] for column in columns]
 
         def objective(batch: Tensor) -> Tensor:
-            outputs = self._outputs(self.from_theta(warped[batch]), self.from_row(rows[batch]))
-            return self._log_prob(outputs, [part[batch] for part in outcomes]).mean()
+            theta, row, y, kind, floor = table.index_select(0, batch).split(widths, 1)
+            outputs = self._outputs(self.from_theta(theta), self.from_row(row))
+            return self._log_prob(outputs, [y, kind.long(), floor]).mean()
 
         fit_network(
             self,
