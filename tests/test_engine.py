@@ -17,6 +17,7 @@ from models import LINE_PRIOR, line_eig, line_log_likelihood, line_model
 import botorch_bed as bed
 from botorch_bed.acquisition import qMutualInformation, qSeparation
 from botorch_bed.benchmark.coupled import COUPLED
+from botorch_bed.benchmark.routes import Counted
 from botorch_bed.core.seeding import seeded
 from botorch_bed.critics import FlatCritic
 from botorch_bed.critics.emulator.first_fit import anywhere, first_fit
@@ -99,11 +100,11 @@ CRITICS = {
 
 def refusal(critic, bound, optimizer):
     """The words of the error for three that cannot go together."""
-    if bound == "barber-agakov" and critic != "mixture":
-        return "density"
     if optimizer == "exchange" and critic != "row":
         return "adds up over rows"
-    return "sees the design" if (critic, optimizer) == ("flat", "bo") else None
+    if (critic, optimizer) == ("flat", "bo"):
+        return "sees the design"
+    return "density" if bound == "barber-agakov" and critic != "mixture" else None
 
 
 @pytest.mark.parametrize(
@@ -129,6 +130,18 @@ def test_every_critic_bound_and_optimizer(critic, bound, optimizer, emulator):
     # At least half of the way from the start's EIG to the best.
     assert line_eig(design[0]) > (line_eig(START[0]) + line_eig([2.0])) / 2
     assert value == acquisition(design)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "critic"), [("exchange", "mixture"), ("gradient", "mixture"), ("bo", "flat")]
+)
+def test_an_unsuitable_critic_is_refused_before_it_is_trained(optimizer, critic):
+    model = MODEL.as_black_box()
+    model = model.replace(simulator=(counted := Counted(model.simulator)))
+    acquisition = qMutualInformation(model, critic=CRITICS[critic], seed=0)
+    with pytest.raises(bed.InputError):
+        OPTIMIZERS[optimizer](START, acquisition, *SPACE.bounds)
+    assert counted.count < 200
 
 
 @pytest.mark.parametrize("optimizer", ["guided-es", "bo", "gradient"])

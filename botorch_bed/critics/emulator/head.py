@@ -69,8 +69,10 @@ class Head:
 
     def body(self, outputs: Tensor, floor: Tensor | float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
         """Log weights, means and scales of the components, each `K x ...`."""
-        location, log_scale = outputs[0], outputs[1].clamp(-12.0, 4.0)
-        logits, offsets, log_ratios = outputs[2 : 2 + 3 * NUM_COMPONENTS].split(NUM_COMPONENTS)
+        sizes = [1, 1, *[NUM_COMPONENTS] * 3]
+        parts = outputs.split([*sizes, len(outputs) - sum(sizes)])
+        location, log_scale, logits, offsets, log_ratios, _ = parts
+        log_scale = log_scale.clamp(-12.0, 4.0)
         scales = (log_scale + log_ratios.clamp(-5.0, 5.0)).exp() + _LEAST_SCALE
         if self.step:
             # A density narrower than the spacing would stop being a probability of each count.
@@ -88,14 +90,11 @@ class Head:
 def mixture_log_prob(body: tuple[Tensor, Tensor, Tensor], warped: Tensor) -> Tensor:
     """Log density of warped outcomes, which broadcast against each component."""
     log_weights, means, scales = body
-    constants, rates = log_weights - scales.log() - _LOG_ROOT_TWO_PI, 1 / scales
-    terms = [
-        torch.addcmul(constant, z := (warped - mean) * rate, z, value=-0.5)
-        for constant, mean, rate in zip(constants, means, rates, strict=True)
-    ]
-    top = torch.maximum(torch.maximum(terms[0], terms[1]), terms[2]).detach()
+    z = (warped - means) * scales.reciprocal()
+    terms = torch.addcmul(log_weights - scales.log(), z, z, value=-0.5)
+    top = terms.detach().amax(0)
     # The clamp avoids denormal floats, which are very slow.
-    return sum((term - top).clamp_min(-40.0).exp() for term in terms).log() + top  # type: ignore[union-attr]
+    return (terms - top).clamp_min(-40.0).exp().sum(0).log() + (top - _LOG_ROOT_TWO_PI)
 
 
 def _crowded_end(shares: Tensor) -> list[int]:

@@ -27,7 +27,9 @@ class Measurements(NamedTuple):
     def from_runs(cls, theta: Tensor, design: Tensor, y: Tensor) -> Self:
         """Take `n x q x m` outcomes apart."""
         n, q = y.shape[:2]
-        return cls(theta.repeat_interleave(q, 0), design.expand(n, -1, -1).flatten(0, 1), y.flatten(0, 1))
+        return cls(
+            theta.repeat_interleave(q, 0), design.expand(n, -1, -1).flatten(0, 1), y.flatten(0, 1)
+        )
 
     @classmethod
     def join(cls, *parts: "Measurements") -> Self:
