@@ -26,18 +26,25 @@ class Soap:
         self.parameters, self.rate, self.num_steps = list(parameters), rate, 0
         self.decay, self.matrices = decay, [p for p in self.parameters if p.ndim == 2]
         self.bases = [_Basis(parameter) for parameter in self.parameters]
-        self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
+        # Each operation costs more than its arithmetic, so all parameters share one vector.
+        zeros = torch.cat([torch.zeros_like(p).flatten() for p in self.parameters])
+        self.mean, self.square, self.move = zeros, zeros.clone(), zeros.clone()
+        self.means, self.moves = self._views(self.mean), self._views(self.move)
 
     def step(self, loss: Tensor, rate: float | None = None) -> None:
         """One step, at `rate` if one is given. A gradient that is not finite changes nothing."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         with torch.no_grad():
-            norm = torch.stack(torch._foreach_norm(gradients)).norm().item()
+            norm = torch.cat([gradient.flatten() for gradient in gradients]).norm().item()
             if not math.isfinite(norm):
                 return
-            clipped = torch._foreach_div(gradients, max(1.0, norm / _LARGEST_NORM))
-            self._update(clipped, self.rate if rate is None else rate)
+            if norm > _LARGEST_NORM:
+                gradients = torch._foreach_div(gradients, norm / _LARGEST_NORM)
+            self._update(gradients, self.rate if rate is None else rate)
+
+    def _views(self, vector: Tensor) -> list[Tensor]:
+        parts = vector.split([parameter.numel() for parameter in self.parameters])
+        return list(map(Tensor.view_as, parts, self.parameters))
 
     def _update(self, gradients: Iterable[Tensor], rate: float) -> None:
         refresh = self.num_steps % _BASIS_EVERY == 0 or self.num_steps in _EARLY_BASES
@@ -49,15 +56,14 @@ class Soap:
                 plain = basis.unrotate(mean)
                 basis.refresh()
                 mean.copy_(basis.rotate(plain))
-            rotated.append(basis.rotate(gradient))
-        torch._foreach_lerp_(self.means, rotated, 1 - _MOMENTUM)
-        torch._foreach_mul_(self.squares, _SQUARES)
-        torch._foreach_addcmul_(self.squares, rotated, rotated, 1 - _SQUARES)
-        scales = torch._foreach_sqrt(torch._foreach_add(self.squares, 1e-18))
-        steps = torch._foreach_div(self.means, scales)
+            rotated.append(basis.rotate(gradient).flatten())
+        latest = torch.cat(rotated)
+        self.mean.lerp_(latest, 1 - _MOMENTUM)
+        self.square.mul_(_SQUARES).addcmul_(latest, latest, value=1 - _SQUARES)
+        torch.div(self.mean, (self.square + 1e-18).sqrt(), out=self.move)
         warm_up = min(1.0, self.num_steps / _WARM_UP)
         debias = (1 - _SQUARES**self.num_steps) ** 0.5 / (1 - _MOMENTUM**self.num_steps)
-        plain_steps = [basis.unrotate(step) for basis, step in zip(self.bases, steps, strict=True)]
+        plain_steps = list(map(_Basis.unrotate, self.bases, self.moves))
         torch._foreach_add_(self.parameters, plain_steps, alpha=-rate * warm_up * debias)
         if self.decay:
             torch._foreach_mul_(self.matrices, 1 - rate * self.decay)

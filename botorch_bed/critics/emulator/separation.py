@@ -23,7 +23,6 @@ from botorch_bed.models.priors import Prior, Targets
 
 _STEP = 0.05  # of the prior's spread, for finite differences
 _FAR = 50.0
-_RANKING_ANCHORS = 96  # are enough for a shortlist, which all of them then judge
 _OUTPUTS_AT_ONCE = 20_000_000
 # Between 1, which is exact for weak signals, and 0.5, Bhattacharyya's rate for rare confusions.
 _TEMPER = 0.7
@@ -118,10 +117,6 @@ class Separation:
     def gains(self, totals: Totals, table: Table, copies: int) -> Tensor:
         """About how much `copies` of each of the table's rows would add. Good enough to rank."""
         weights, own, root, _ = self._masses(totals)
-        if self.question is None:
-            count = max(_RANKING_ANCHORS, self.num_anchors // 4)
-            weights, own, root = weights[:count], own[:count], root[:count]
-            table = Table(table.positions, table.metrics[:count], table.slopes[:count])
         mass = weights.sum(1) + own
         local = torch.cholesky_inverse(root).float() * (own / mass / 4)[:, None, None]
         expected = copies * self._first_order(weights / mass[:, None], local, table).clamp_min(
@@ -138,7 +133,7 @@ class Separation:
 
     def _first_order(self, by_divergence: Tensor, by_fisher: Tensor, table: Table) -> Tensor:
         """`N x G`: each row's divergences and Fisher information, summed with these weights."""
-        flat, anchors = table.positions.flatten(1), table.positions[: len(by_fisher)]
+        flat, anchors = table.positions.flatten(1), table.positions[: self.num_anchors]
         first, second = ((by_divergence @ power).view_as(anchors) for power in (flat, flat**2))
         spread = second - 2 * first * anchors + by_divergence.sum(1)[:, None, None] * anchors**2
         slopes = table.slopes.flatten(2)
