@@ -73,6 +73,12 @@ def seconds_of(name: str, one_thread: bool) -> float:
     return float(subprocess.check_output(command, env=environment))
 
 
+def ratio(name: str, one_thread_first: bool) -> float:
+    """The order varies, so that a machine that is slowing down favours neither."""
+    seconds = {flag: seconds_of(name, flag) for flag in (one_thread_first, not one_thread_first)}
+    return seconds[False] / seconds[True]
+
+
 def main() -> None:
     for num_busy in (0, os.cpu_count() or 1):
         with ExitStack() as stack:
@@ -80,9 +86,7 @@ def main() -> None:
                 busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: 0"]))
                 stack.callback(busy.kill)
             for name in WORK:
-                ratios = [
-                    seconds_of(name, False) / seconds_of(name, True) for _ in range(_NUM_PAIRS)
-                ]
+                ratios = [ratio(name, pair % 2 == 0) for pair in range(_NUM_PAIRS)]
                 spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
                 print(
                     f"{num_busy} busy, {name}: {statistics.median(ratios):.2f} ({spread})",

@@ -34,7 +34,12 @@ from botorch_bed.models.simulators import Runner
 CriticChoice = type[Critic] | CriticRecipe | Emulation | CriticFunction | None
 
 # Rows cannot jump late in a climb, as they can by exchange, so most of the training comes first.
-USUAL_EMULATION = Emulation(num_training_steps=5500, shares=(0.7, 0.22), preview_share=0.0)
+USUAL_EMULATION = Emulation(
+    num_training_steps=5500,
+    shares=(0.7, 0.22),
+    focus_radii=(0.02, 0.05, 0.1, 0.2),
+    preview_share=0.0,
+)
 _FIT_RUNS = 20_000
 _GUIDE_DRAWS, _GUIDE_ANCHORS = 768, 128
 

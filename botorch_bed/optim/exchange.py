@@ -34,10 +34,11 @@ class Exchange(Optimizer):
 
     It searches again each time that the acquisition has learned: from its best design so far, and
     from random ones. A design has `num_blocks`, or three for each parameter if that is more.
+    Half of the candidates are enough for a space of one variable.
     """
 
-    num_steps: int = 25
-    num_candidates: int = 200
+    num_steps: int = 18
+    num_candidates: int = 240
     num_restarts: int = 3
     num_blocks: int = 50
     rate: float = 0.012
@@ -72,7 +73,7 @@ class Exchange(Optimizer):
     def _candidates(
         self, space: DesignSpace, start: Blocks, effort: float, seed: int, *, nearby: bool
     ) -> Tensor:
-        count = int(self.num_candidates * min(1.0, effort) ** 0.5)
+        count = int(self.num_candidates * min(1.0, space.dim / 2) * min(1.0, effort) ** 0.5)
         rows = space.candidate_rows(count, seed)
         if not nearby:
             return rows
