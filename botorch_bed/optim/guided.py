@@ -28,6 +28,7 @@ _FOR_SMOOTH = Gait(
 )
 
 _REPORT_EVERY, _VISIT_EVERY = 10, 5
+_ROWS_RESTARTED = 64  # over all starts: among more rows, one that is stranded matters little
 # Long steps can leave a narrow peak, so where values allow it, a share of short ones follows.
 _EXACT_SHARE, _SMOOTH_SHARE = 0.3, 0.4
 _EXACT_SCALE, _SMOOTH_RADIUS, _SMOOTH_RATE = 0.06, 0.25, 0.13
@@ -42,7 +43,8 @@ class GuidedAscent(Optimizer):
     `rate` is about the share of a variable's range that a step moves it. It and the `strategy`
     suit the acquisition unless they are given, and both shrink as the search goes on, if it
     `anneals`. Where rows add up, at most `num_blocks` distinct rows move, each with its copies;
-    with `None`, those of the start do.
+    with `None`, those of the start do. Where values are smooth and cost no simulation, a design
+    of few rows climbs from random starts too, up to `num_restarts` in all.
     """
 
     num_steps: int = 140
@@ -50,6 +52,7 @@ class GuidedAscent(Optimizer):
     rate: float | Tensor | None = None
     anneals: bool = True
     num_blocks: int | None = 32
+    num_restarts: int = 6
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,8 +66,10 @@ class GuidedAscent(Optimizer):
         num_steps = self.num_steps * objective.num_values // self.num_values(len(starts))
         share = _EXACT_SHARE if objective.is_exact else _SMOOTH_SHARE * objective.is_smooth
         fine = int(share * num_steps)
-        seeds = (split_seed(objective.task.seed, "climb", index) for index in range(len(starts)))
-        climbers = [_Climber(self, objective, *pair) for pair in zip(starts, seeds, strict=True)]
+        climbers = [
+            _Climber(self, objective, start, split_seed(objective.task.seed, "climb", index))
+            for index, start in enumerate([*starts, *self._restarts(objective, len(starts), fine)])
+        ]
         turn = 1 - share if fine else 1.0
         self._climb(objective, climbers, num_steps - fine, (0.0, turn))
         if fine:
@@ -72,11 +77,22 @@ class GuidedAscent(Optimizer):
             if not objective.is_exact:
                 # These steps are costly, so the best start gets them all.
                 best = objective.best_of(torch.stack([climber.design for climber in climbers]))
-                finalists, fine = [climbers[best]], fine * len(climbers)
+                finalists, fine = [climbers[best]], fine * len(starts)
+                if best >= len(starts):
+                    climbers[0] = climbers[best]
             for climber in finalists:
                 climber.shorten_steps()
             self._climb(objective, finalists, fine, (turn, 1.0))
-        return torch.stack([climber.end() for climber in climbers])
+        return torch.stack([climber.end() for climber in climbers[: len(starts)]])
+
+    def _restarts(self, objective: Objective, num_given: int, fine: int) -> list[Tensor]:
+        task = objective.task
+        if not (objective.is_smooth and fine):
+            return []
+        num_free = max(1, task.q - len(task.space.fixed))
+        count = min(self.num_restarts, num_free, _ROWS_RESTARTED // num_free)
+        seeds = (split_seed(task.seed, "restart", index) for index in range(num_given, count))
+        return [task.space.sample(task.q, seed) for seed in seeds]
 
     def _climb(
         self,
