@@ -16,6 +16,8 @@ from models import LINE_PRIOR, line_eig, line_log_likelihood, line_model
 
 import botorch_bed as bed
 from botorch_bed.acquisition import qMutualInformation, qSeparation
+from botorch_bed.acquisition.base import Objective
+from botorch_bed.acquisition.task import Task
 from botorch_bed.benchmark.coupled import COUPLED
 from botorch_bed.benchmark.routes import Counted
 from botorch_bed.core.seeding import seeded
@@ -142,6 +144,26 @@ def test_an_unsuitable_critic_is_refused_before_it_is_trained(optimizer, critic)
     with pytest.raises(bed.InputError):
         OPTIMIZERS[optimizer](START, acquisition, *SPACE.bounds)
     assert counted.count < 200
+
+
+class Plateau(Objective):
+    """Each row is worth nothing above 1.2, where it has no slope to follow, and 1 at 0.4."""
+
+    adds_up = is_smooth = True
+
+    def terms(self, designs, seed):
+        return (1 - ((designs - 0.4) / 0.8) ** 2).clamp_min(0.0).mean(1).expand(-1, 2)
+
+
+def test_further_starts_rescue_a_design_whose_rows_are_stranded():
+    def value(num_restarts):
+        optimizer = GuidedAscent(num_steps=40, num_restarts=num_restarts)
+        objective = Plateau(Task(MODEL, SPACE, 6, None, seed=0), optimizer.num_values(1))
+        ends = optimizer.improve(objective, torch.full((1, 6, 1), 2.0, dtype=torch.float64))
+        return objective.terms(ends, 0).mean()
+
+    assert value(1) == 0
+    assert value(6) > 0.8
 
 
 @pytest.mark.parametrize("optimizer", ["guided-es", "bo", "gradient"])

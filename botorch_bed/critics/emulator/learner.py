@@ -36,7 +36,7 @@ class Emulation:
 
     num_simulations: int = 17_000  # where the user sets no limit
     num_training_steps: int = 6500
-    max_measurements: int = 1_200_000
+    max_measurements: int = 2_400_000
     shares: tuple[float, ...] = (0.28, 0.22, 0.22, 0.2)
     focus_radii: tuple[float, ...] = (0.03, 0.08, 0.16, 0.35)
     last_effort: float = 2.0  # the last search places rows more finely

@@ -27,6 +27,8 @@ _OUTPUTS_AT_ONCE = 20_000_000
 _REFINE_STEPS, _REFINE_RATE, _FEWEST_REPLAYED = 600, 2e-3, 50_000
 # With many measurements, larger batches see more of them in the same number of steps.
 _BATCH, _LARGE_BATCH, _MANY_MEASUREMENTS = 512, 1024, 300_000
+# They also show faint signals, which the noise of steps at a high rate would wash out.
+_MOST_RATE_FOR_MANY = 0.006
 
 
 class Emulator(Surrogate):
@@ -125,13 +127,14 @@ class Emulator(Surrogate):
             outputs = self._outputs(self.from_theta(theta), self.from_row(row))
             return self._log_prob(outputs, [y, kind.long(), floor]).mean()
 
+        many = len(rows) >= _MANY_MEASUREMENTS
         fit_network(
             self,
             objective,
             len(rows),
             num_steps=num_steps,
-            batch_size=_BATCH if len(rows) < _MANY_MEASUREMENTS else _LARGE_BATCH,
-            rate=rate,
+            batch_size=_LARGE_BATCH if many else _BATCH,
+            rate=min(rate, _MOST_RATE_FOR_MANY) if many else rate,
             seed=seed,
         )
 
