@@ -1,7 +1,6 @@
 """Wall time with torch's default threads, over that on one: on an idle machine and a busy one."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -73,10 +72,15 @@ def seconds_of(name: str, one_thread: bool) -> float:
     return float(subprocess.check_output(command, env=environment))
 
 
-def ratio(name: str, one_thread_first: bool) -> float:
-    """The order varies, so that a machine that is slowing down favours neither."""
-    seconds = {flag: seconds_of(name, flag) for flag in (one_thread_first, not one_thread_first)}
-    return seconds[False] / seconds[True]
+def compare(name: str) -> str:
+    """The fastest run of each, since the other users of a shared processor only ever add time."""
+    seconds: dict[bool, list[float]] = {False: [], True: []}
+    for pair in range(_NUM_PAIRS):
+        # The order varies, so that a machine that is slowing down favours neither.
+        for one_thread in (pair % 2 == 0, pair % 2 == 1):
+            seconds[one_thread].append(round(seconds_of(name, one_thread), 2))
+    default, one = seconds.values()
+    return f"{min(default) / min(one):.2f}, from {default} seconds against {one} on one thread"
 
 
 def main() -> None:
@@ -86,12 +90,7 @@ def main() -> None:
                 busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: 0"]))
                 stack.callback(busy.kill)
             for name in WORK:
-                ratios = [ratio(name, pair % 2 == 0) for pair in range(_NUM_PAIRS)]
-                spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-                print(
-                    f"{num_busy} busy, {name}: {statistics.median(ratios):.2f} ({spread})",
-                    flush=True,
-                )
+                print(f"{num_busy} busy, {name}: {compare(name)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -42,11 +42,11 @@ class Objective(ABC):
         adds_up: The rows' order means nothing, so copies of a row can move as one.
         is_exact: Values have no noise.
         is_smooth: Values under one seed have no steps, so probes may lie very close together.
-        is_local: Values hold only near the design that it last learned at.
+        simulates: Values come from fresh runs, so a gradient must pass through the simulator.
         efforts: One for each time that its values change, as a share of a usual search.
     """
 
-    adds_up = is_exact = is_smooth = is_local = False
+    adds_up = is_exact = is_smooth = simulates = False
     efforts: tuple[float, ...] = (1.0,)
     critic: Critic | None = None
 
@@ -66,6 +66,8 @@ class Objective(ABC):
     @torch.enable_grad()
     def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
         """The value, and its gradient in unit coordinates. An `InputError` if there is none."""
+        if self.simulates:
+            self.task.require_gradients()
         unit = self.task.space.to_unit(design).requires_grad_()
         value = self.terms(self.task.space.from_unit(unit)[None], seed).mean()
         return value.item(), torch.autograd.grad(value, unit)[0].nan_to_num(0.0, 0.0, 0.0)
@@ -142,6 +144,10 @@ class DesignAcquisition(AcquisitionFunction):
     def adds_up_in(self, task: Task) -> bool:
         """Whether its objective will, known before anything is trained."""
         return self.adds_up
+
+    def simulates_in(self, task: Task) -> bool:
+        """Whether its objective will, known as early."""
+        return False
 
     def objective(self, task: Task, starts: Tensor, num_values: int) -> Objective:
         """Begin a search from `b x q x d` starts, which will ask for about this many values."""

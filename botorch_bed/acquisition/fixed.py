@@ -21,6 +21,8 @@ _NUM_CONTRASTIVE = 255
 
 
 class FixedObjective(Objective):
+    simulates = True
+
     def __init__(
         self,
         task: Task,
@@ -41,10 +43,6 @@ class FixedObjective(Objective):
     def judge(self, designs: Tensor, seed: int) -> Tensor:
         count = int(_JUDGED_SHARE * self.total / len(designs))
         return self._terms(designs, seed, max(_FEWEST_RUNS, min(_MOST_RUNS, count)))
-
-    def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
-        self.task.require_gradients()
-        return super().gradient(design, seed)
 
     def _terms(self, designs: Tensor, seed: int, count: int) -> Tensor:
         prior, terms = self.task.model.prior, []

@@ -176,6 +176,9 @@ class qMutualInformation(DesignAcquisition):
         # Ruling out a false alarm of that test can take most of a small budget.
         return isinstance(self.emulation, Emulator) or affords_emulator(task)
 
+    def simulates_in(self, task: Task) -> bool:
+        return not self.adds_up_in(task)
+
     def objective(self, task: Task, starts: Tensor, num_values: int) -> Objective:
         if self.fixed_critic is not None:
             self._check_normalized(self.fixed_critic)
@@ -203,7 +206,7 @@ class qMutualInformation(DesignAcquisition):
                 task, self.recipe, self.bound, starts, num_values, self.with_pending
             )
             critic = objective.critic
-        if not objective.is_local:
+        if not self.is_local:
             low, high = (self.with_pending(side.expand_as(starts[0])) for side in task.space.bounds)
             self._learned.insert(0, _Learned(critic, partial(_within, low, high)))
         return objective

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from botorch_bed.acquisition import qMutualInformation
-from botorch_bed.acquisition.base import Objective
+from botorch_bed.acquisition.base import DesignAcquisition, Objective
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
@@ -41,7 +40,7 @@ class GradientAscent(Optimizer):
         return self.num_steps * num_starts
 
     def require(self, acquisition: Callable[[Tensor], Tensor], task: Task) -> None:
-        if isinstance(acquisition, qMutualInformation) and not acquisition.adds_up_in(task):
+        if isinstance(acquisition, DesignAcquisition) and acquisition.simulates_in(task):
             task.require_gradients()
 
     def improve(self, objective: Objective, starts: Tensor) -> Tensor:

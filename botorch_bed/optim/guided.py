@@ -9,6 +9,7 @@ from torch import Tensor
 from botorch_bed.acquisition.base import Comparison, Objective
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import check_count
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.optim.base import TIME_SHARE, Optimizer, steps
 from botorch_bed.optim.blocks import Blocks
@@ -56,6 +57,7 @@ class GuidedAscent(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_count("num_restarts", self.num_restarts)
         if not isinstance(self.strategy, GuidedES | None):
             raise InputError(f"Expected a strategy such as GuidedES(), but got {self.strategy!r}.")
 

@@ -117,21 +117,18 @@ class Emulator(Surrogate):
         """Add `data` to the measurements held, and fit to them all by maximum likelihood."""
         known = data if self.measurements is None else Measurements.join(self.measurements, data)
         self.measurements = known
-        warped, rows = self.theta_warp(known.theta).float(), row_features(self.space, known.rows)
-        columns = [warped, rows, *self._prepare(known.y)]
-        # In one table, a random line is one read from memory and not five.
-        table, widths = torch.cat(columns, 1), [column.shape[1] for column in columns]
+        table, widths = self._table(known)
 
         def objective(batch: Tensor) -> Tensor:
             theta, row, y, kind, floor = table.index_select(0, batch).split(widths, 1)
             outputs = self._outputs(self.from_theta(theta), self.from_row(row))
             return self._log_prob(outputs, [y, kind.long(), floor]).mean()
 
-        many = len(rows) >= _MANY_MEASUREMENTS
+        many = len(table) >= _MANY_MEASUREMENTS
         fit_network(
             self,
             objective,
-            len(rows),
+            len(table),
             num_steps=num_steps,
             batch_size=_LARGE_BATCH if many else _BATCH,
             rate=min(rate, _MOST_RATE_FOR_MANY) if many else rate,
@@ -229,6 +226,12 @@ class Emulator(Surrogate):
         """The least scale of each counted outcome near these values, in warped units."""
         steps = torch.tensor([head.step for head in self.heads], dtype=torch.float64)
         return (0.4 * steps * self.y_warp.log_slope(y).exp()).nan_to_num(0.0).float()
+
+    def _table(self, data: Measurements) -> tuple[Tensor, list[int]]:
+        """Inputs and outcomes side by side, so that a random line is one read from memory."""
+        warped, rows = self.theta_warp(data.theta).float(), row_features(self.space, data.rows)
+        columns = [warped, rows, *self._prepare(data.y)]
+        return torch.cat(columns, 1), [column.shape[1] for column in columns]
 
     def _prepare(self, y: Tensor) -> list[Tensor]:
         """Warped outcomes, which atom each is, and the least scale of each."""
