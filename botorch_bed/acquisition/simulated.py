@@ -21,7 +21,6 @@ _WARM_UP_SHARE, _MOST_WARM_UP = 0.04, 2048  # runs at the start, for a critic bl
 _MOST_LOOPED = 60_000  # runs of a simulator that takes one theta at a time, without a limit
 _FEWEST_TO_LEARN, _FEWEST_FOR_A_VALUE = 200, 2
 _SURVEY_RUNS_EACH, _SURVEY_PARTS = 8, 10
-_MOST_SURVEY_CALLS = 2000  # a call costs a simulator that steps through time more than a theta does
 _OVERHANG = 0.15  # of the range: surveyed rows beyond a bound land on it, where optima often lie
 _PASSES, _MOST_STEPS = 8, 3000  # more passes over the runs would learn them by heart
 _MOST_CONTRASTIVE, _PAIRS_AT_ONCE = 63, 32_768
@@ -115,8 +114,6 @@ class SimulatedObjective(Objective):
         """Build the critic on the first runs: at the start, or at designs all over the space."""
         task, model, allowance = self.task, self.task.model, Allowance()
         each = count if self.is_local else _SURVEY_RUNS_EACH
-        if task.runner.simulator.vectorized and not task.runner.simulator.batched_design:
-            each = max(each, count // _MOST_SURVEY_CALLS)
         num_parts = max(1, min(_SURVEY_PARTS, count // each // 16))
         for part in range(num_parts):
             seed, size = split_seed(task.seed, "survey", part), max(1, count // each // num_parts)
