@@ -64,12 +64,16 @@ WORK: dict[str, Callable[[], None]] = {
 }
 
 
-def seconds_of(name: str, one_thread: bool) -> float:
-    """In a fresh process, since NumPy's and scikit-learn's threads are set as they load."""
+def start(one_thread: bool, *arguments: str) -> subprocess.Popen[bytes]:
+    """A fresh process, since NumPy's and scikit-learn's threads are set as they load."""
     environment = {key: value for key, value in os.environ.items() if "_NUM_THREADS" not in key}
     environment |= {"OMP_NUM_THREADS": "1"} if one_thread else {}
-    command = [sys.executable, "-m", __spec__.name, name]
-    return float(subprocess.check_output(command, env=environment))
+    command = [sys.executable, "-m", __spec__.name, *arguments]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
+
+
+def seconds_of(process: subprocess.Popen[bytes]) -> float:
+    return round(float(process.communicate()[0]), 2)
 
 
 def compare(name: str) -> str:
@@ -78,12 +82,30 @@ def compare(name: str) -> str:
     for pair in range(_NUM_PAIRS):
         # The order varies, so that a machine that is slowing down favours neither.
         for one_thread in (pair % 2 == 0, pair % 2 == 1):
-            seconds[one_thread].append(round(seconds_of(name, one_thread), 2))
-    default, one = seconds.values()
+            seconds[one_thread].append(seconds_of(start(one_thread, name)))
+    default, one = seconds[False], seconds[True]
     return f"{min(default) / min(one):.2f}, from {default} seconds against {one} on one thread"
 
 
+def compare_work(name: str) -> str:
+    """CPU time, of both settings at once on one core, whose changes of speed they then share."""
+    processes = [start(one_thread, name, "shared") for one_thread in (False, True)]
+    default, one = map(seconds_of, processes)
+    return f"{default / one:.3f}, from {default} CPU seconds against {one} on one thread"
+
+
+def time_once(name: str, shared: str = "") -> float:
+    clock = time.process_time if shared else time.perf_counter
+    if shared:
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    began = clock()
+    WORK[name]()
+    return clock() - began
+
+
 def main() -> None:
+    for name in WORK:
+        print(f"sharing a core, {name}: {compare_work(name)}", flush=True)
     for num_busy in (0, os.cpu_count() or 1):
         with ExitStack() as stack:
             for _ in range(num_busy):
@@ -97,6 +119,4 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         main()
     else:
-        began = time.perf_counter()
-        WORK[sys.argv[1]]()
-        print(time.perf_counter() - began)
+        print(time_once(*sys.argv[1:]))

@@ -38,7 +38,6 @@ USUAL_EMULATION = Emulation(
     num_training_steps=5500,
     shares=(0.7, 0.22),
     focus_radii=(0.02, 0.05, 0.1, 0.2),
-    ample_measurements=1,  # the probes of Guided ES need these radii, however few there are
     preview_share=0.0,
 )
 _FIT_RUNS = 20_000

@@ -91,12 +91,16 @@ class SAGABED:
 
 @dataclass(frozen=True, kw_only=True)
 class EmulatorDesign:
-    """Exchange moves on an emulator's separation criterion. The cost does not grow with q."""
+    """Exchange moves on an emulator's separation criterion. The cost does not grow with q.
+
+    Fewer than `ample_rows` give few measurements, so the emulator keeps them closer to the design.
+    """
 
     emulator: Emulation = Emulation()
     optimizer: Optimizer = Exchange()
     num_draws: int = 1024
     num_anchors: int = 256
+    ample_rows: int = 4
 
     def search(self, task: Task) -> Found:
         if not task.model.independent:
@@ -114,7 +118,10 @@ class EmulatorDesign:
 
         With `num_rounds` it is cut short, as a start for another search.
         """
-        plan, most = self.emulator, int(share * task.budget(_UNLIMITED))
+        most = int(share * task.budget(_UNLIMITED))
+        scale = min(1.0, task.q / self.ample_rows) ** 0.5
+        radii = tuple(scale * radius for radius in self.emulator.focus_radii)
+        plan = replace(self.emulator, focus_radii=radii)
         if num_rounds is not None:
             plan = replace(plan, shares=plan.shares[:num_rounds], last_effort=1.0)
             most = min(most, _MOST_FOR_A_START)

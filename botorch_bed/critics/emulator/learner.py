@@ -30,8 +30,7 @@ class Emulation:
     """How much an emulator is trained over a search, and where.
 
     The first of `shares` is simulated all over the space. The others lie within `focus_radii` of
-    the current design, where an error would mislead, and `settle_share` at the final one. The
-    radii shrink where there are fewer than `ample_measurements`, which must not be spread thin.
+    the current design, where an error would mislead, and `settle_share` at the final one.
     Where `preview_share` alone gives `preview_measurements`, it comes first, for an early design.
     """
 
@@ -40,7 +39,6 @@ class Emulation:
     max_measurements: int = 2_400_000
     shares: tuple[float, ...] = (0.28, 0.22, 0.22, 0.2)
     focus_radii: tuple[float, ...] = (0.03, 0.08, 0.16, 0.35)
-    ample_measurements: int = 300_000
     last_effort: float = 2.0  # the last search places rows more finely
     settle_share: float = 0.12
     preview_share: float = 0.04
@@ -54,10 +52,6 @@ class Emulation:
         if count < self.fewest_to_preview or count * q * share < self.preview_measurements:
             return rounds
         return [Round(share, 1.5 * share, 0.25, True), Round(rest, rest, 1.0, True), *rounds[1:]]
-
-    def radii(self, num_measurements: int) -> tuple[float, ...]:
-        scale = min(1.0, num_measurements / self.ample_measurements) ** 0.25
-        return tuple(scale * radius for radius in self.focus_radii)
 
 
 class EmulatorLearner:
@@ -99,7 +93,7 @@ class EmulatorLearner:
         """Run the rounds that are due, around these rows. Returns whether there were any."""
         due = self.rounds[self.num_done : 1 + int(progress * len(self.rounds) + 1e-9)]
         for stage in due:
-            draw = near(self.space, rows, self.plan.radii(self.count * self.runner.q))
+            draw = near(self.space, rows, self.plan.focus_radii)
             size, self.num_done = int(stage.simulations * self.count), self.num_done + 1
             self._train(anywhere(self.space) if stage.everywhere else draw, size, stage.training)
         return bool(due)
