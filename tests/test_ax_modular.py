@@ -3,21 +3,23 @@ from ax.adapter.registry import Generators, MBM_X_trans, Y_trans
 from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 from ax.generation_strategy.generation_node import GenerationNode
 from ax.generation_strategy.generator_spec import GeneratorSpec
-from ax_models import X, assert_exact, line, measure, stock_client, xs
+from ax_models import X, assert_exact, design_client, line, measure, stock_client, xs
+from own_bound import Interpolated
 from scipy import stats
 
 from botorch_bed import InputError, SimulatorModel
 from botorch_bed.acquisition import qMutualInformation
 from botorch_bed.ax import mutual_information_spec
 from botorch_bed.ax.trials import label_of
-from botorch_bed.mi_bounds import NWJ, SMILE
+from botorch_bed.methods import SAGABED
+from botorch_bed.mi_bounds import SMILE
 
 
 def client_with(spec, **settings):
     return stock_client(GenerationNode("Information", [spec]), **settings)
 
 
-@pytest.mark.parametrize(("optimizer", "bound"), [("guided-es", None), ("bo", NWJ())])
+@pytest.mark.parametrize(("optimizer", "bound"), [("guided-es", None), ("bo", Interpolated())])
 def test_the_helper_designs_on_the_posterior(optimizer, bound):
     settings = {"num_restarts": 1, "num_steps": 30, "max_simulations": 3000, "seed": 0}
     spec = mutual_information_spec(line(), "y", optimizer=optimizer, bound=bound, **settings)
@@ -29,6 +31,20 @@ def test_the_helper_designs_on_the_posterior(optimizer, bound):
     assert isinstance(acquisition, qMutualInformation)
     assert acquisition.bound == (bound or SMILE())
     assert_exact(acquisition.model.prior, [0.5], [1])
+
+
+def test_the_client_ascends_a_bound_of_ones_own():
+    class Reversed(Interpolated):
+        def terms(self, joint, marginal):
+            return -super().terms(joint, marginal)
+
+    def planned(bound):
+        method = SAGABED(bound=bound, num_restarts=1, num_steps=30)
+        client = design_client(method=method, max_simulations=3000)
+        return abs(xs(client.get_next_trials(1))[0])
+
+    assert planned(Interpolated()) > 1.8
+    assert planned(Reversed()) < 0.5
 
 
 def test_the_helper_keeps_units_and_its_budget():

@@ -13,6 +13,7 @@ from botorch.optim import optimize_acqf
 from hypothesis import given
 from hypothesis import strategies as st
 from models import LINE_PRIOR, line_eig, line_log_likelihood, line_model
+from own_bound import Interpolated
 
 import botorch_bed as bed
 from botorch_bed.acquisition import qMutualInformation, qSeparation
@@ -26,7 +27,7 @@ from botorch_bed.critics.emulator.first_fit import anywhere, first_fit
 from botorch_bed.critics.emulator.learner import Emulation
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.methods import SAGABED, Recipe
-from botorch_bed.mi_bounds import BOUNDS, SMILE, Bound, InfoNCE, log_mean_exp
+from botorch_bed.mi_bounds import BOUNDS, SMILE, Bound, InfoNCE
 from botorch_bed.models.simulators import Runner
 from botorch_bed.optim import (
     BayesianOptimization,
@@ -52,19 +53,6 @@ def smooth_line(theta, design):
 
 MODEL = bed.SimulatorModel(smooth_line, LINE_PRIOR, independent=True, batched_design=True)
 EXACT = bed.SimulatorModel(smooth_line, LINE_PRIOR, log_likelihood=line_log_likelihood)
-
-
-@dataclass(frozen=True)
-class Interpolated(Bound):
-    """Halfway between InfoNCE and NWJ (Poole et al. 2019), as a user would write it."""
-
-    kind = "lower"
-
-    def terms(self, joint, marginal):
-        scores = torch.cat([joint[:, None], marginal], 1)
-        mean = log_mean_exp(scores)
-        baseline = torch.logaddexp(mean, torch.zeros(())) - math.log(2)
-        return 1 + joint - baseline - (mean - baseline).exp()
 
 
 @dataclass(frozen=True)
