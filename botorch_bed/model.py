@@ -9,6 +9,7 @@ from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.model import Model
 from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from torch import Tensor
+from torch.distributions import Distribution
 
 from botorch_bed.core.arrays import ArrayLike, as_design, as_float64
 from botorch_bed.core.errors import InputError
@@ -29,11 +30,13 @@ from botorch_bed.models.simulators import (
 from botorch_bed.models.simulators.agreement import check_likelihood
 from botorch_bed.models.simulators.base import OnFailure
 from botorch_bed.models.simulators.checks import check_simulator
+from botorch_bed.models.simulators.noise import Noise
 from botorch_bed.models.simulators.pyro_likelihood import pyro_likelihood
 from botorch_bed.models.simulators.pyro_model import PyroSimulator
 from botorch_bed.models.simulators.pyro_prior import pyro_prior
 from botorch_bed.models.simulators.pyro_sites import PyroProgram
 from botorch_bed.models.simulators.rearranged import SeparateRuns, SomeOutcomes
+from botorch_bed.models.simulators.solver import SolverLikelihood
 from botorch_bed.predictive import NotGaussianError, Predictive, predict
 from botorch_bed.space import Design, DesignSpace
 
@@ -54,6 +57,8 @@ class SimulatorModel(Model):
         batched_design: True if it also takes `n x q x d`, a design for each theta.
         on_failure: "raise" stops at a NaN or an exception; "missing" makes it an outcome.
         num_outcomes: Outcomes a measurement. If it is left out, the first run shows it.
+        noise: For a solver with no noise, `fn(mean, theta)`: the outcomes' torch distribution.
+        rows_per_simulation: How many design rows one run gives for the price of one.
     """
 
     def __init__(
@@ -69,6 +74,8 @@ class SimulatorModel(Model):
         batched_design: bool = False,
         on_failure: OnFailure = "raise",
         num_outcomes: int | None = None,
+        noise: Callable[[Tensor, Tensor], Distribution] | None = None,
+        rows_per_simulation: int | None = None,
     ) -> None:
         super().__init__()
         self.prior: Prior = as_prior(prior, parameter_names)
@@ -84,6 +91,14 @@ class SimulatorModel(Model):
         if num_outcomes is not None:
             count = check_count("num_outcomes", num_outcomes, MAX_OUTCOMES)
             simulator = simulator.replace(num_outcomes=count)
+        if rows_per_simulation is not None:
+            count = check_count("rows_per_simulation", rows_per_simulation)
+            simulator = simulator.replace(rows_per_simulation=count)
+        if noise is not None:
+            if log_likelihood is not None:
+                raise InputError("noise= gives the model its likelihood. Leave out log_likelihood.")
+            simulator = simulator.replace(noise=Noise(noise))
+            log_likelihood = SolverLikelihood(simulator)
         self.simulator = simulator
         numpy = simulator.numpy
         if log_likelihood is not None and not isinstance(log_likelihood, Likelihood):
@@ -157,6 +172,11 @@ class SimulatorModel(Model):
     def emulator(self) -> Surrogate | None:
         """The learned likelihood that earlier rounds left for later ones, if any."""
         return self.learned[0] if self.learned else None
+
+    @property
+    def free_likelihood(self) -> Likelihood | None:
+        """The likelihood, unless each of its values costs a run of the simulator."""
+        return None if self.likelihood is None or self.likelihood.simulates else self.likelihood
 
     @property
     def num_outputs(self) -> int:
@@ -251,7 +271,7 @@ class SimulatorModel(Model):
         """
         if noise is not None:
             raise InputError(
-                "A SimulatorModel takes no noise=, because the simulator draws its own. If the "
+                "condition_on_observations takes no noise=, because the model has its own. If the "
                 "noise differs between measurements, make its level a column of the design."
             )
         observation = self.check_observation(X, Y, skipped)
@@ -290,7 +310,7 @@ class SimulatorModel(Model):
         """Pilot simulations, which refuse a faulty simulator or a likelihood unlike it."""
         check_simulator(runner, self.prior, design, seed)
         check_likelihood(
-            runner, self.prior, self.likelihood, design, seed, independent=self.independent
+            runner, self.prior, self.free_likelihood, design, seed, independent=self.independent
         )
 
     def check_observation(
@@ -315,7 +335,7 @@ class SimulatorModel(Model):
             runner,
             self.prior,
             observation,
-            likelihood=self.likelihood,
+            likelihood=self.free_likelihood,
             independent=self.independent,
             emulator=self.emulator,
             critic=critic,

@@ -17,6 +17,10 @@ from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 
 
+class UnsuitedError(InputError):
+    """Pilot runs show that this acquisition does not suit the simulator, though others may."""
+
+
 class Comparison(NamedTuple):
     """P pairs of probes: their values, and `P x q` shares of each difference if there are any."""
 
@@ -74,6 +78,10 @@ class Objective(ABC):
 
     def guide(self, design: Tensor, seed: int, effort: float = 1.0) -> Tensor | None:
         """A guess at the gradient that costs no simulation, if there is one."""
+        return None
+
+    def candidates(self, design: Tensor, seed: int) -> Tensor | None:
+        """The rows to weigh next in place of this design's, if it must pay for each."""
         return None
 
     def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:

@@ -81,10 +81,14 @@ class qSeparation(DesignAcquisition):
         return objective
 
     def criterion(self, emulator: Emulator, seed: int, effort: float) -> Separation:
-        prior, num_draws = self.model.prior, int(self.num_draws * min(1.0, effort))
-        num_anchors = max(32, int(effort * self.num_anchors) * 4 // max(4, prior.dim))
-        sizes = {"num_draws": max(num_draws, num_anchors), "num_anchors": num_anchors}
-        return Separation(emulator, prior, self.model.targets, **sizes, seed=seed)
+        return Separation.sized(
+            emulator,
+            self.model.prior,
+            self.model.targets,
+            num_draws=int(self.num_draws * min(1.0, effort)),
+            num_anchors=int(effort * self.num_anchors),
+            seed=seed,
+        )
 
 
 class EmulatedObjective(Objective):

@@ -1,24 +1,30 @@
 """One search for a design: its model, its space, its budget and its checkpoints."""
 
+import math
 import time
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from botorch_bed.core.clock import check_time
 from botorch_bed.core.errors import BudgetError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.progress import Progress
-from botorch_bed.core.seeding import split_seed
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics import Critic
+from botorch_bed.critics.regression import Regression
+from botorch_bed.critics.regression.learner import fewest_runs, fits_in_memory, regress_at
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
-from botorch_bed.models.simulators.independence import rows_are_independent
+from botorch_bed.models.simulators.independence import OTHER_ROWS, SHARED_NOISE, couplings_of
+from botorch_bed.models.simulators.pilot import Pilot, Sharing, find_sharing, takes
 from botorch_bed.models.slopes import require_gradients
 from botorch_bed.space import DesignSpace
 
-_FEWEST_SIMULATIONS = 200
+_FEWEST_SIMULATIONS, _MOST_FOR_A_REGRESSION = 200, 10_000
 
 
 class Checkpoint(NamedTuple):
@@ -52,6 +58,14 @@ class Task:
     running: str = "unnamed"
     has_gradients: bool = False  # until that has been checked
     verdicts: list[bool] = field(default_factory=list)  # of the tests of independence so far
+    pilot: Pilot = field(default_factory=Pilot)
+    known: dict[str, Any] = field(default_factory=dict)  # the outcomes of tests, each run once
+
+    @classmethod
+    def around(cls, model: SimulatorModel, designs: Tensor, seed: int) -> "Task":
+        """For valuing `b x q x d` designs outside any search."""
+        space, q = DesignSpace.around(designs.flatten(0, 1)), designs.shape[1]
+        return cls(model, space, q, Runner(model.simulator, q), seed)
 
     def budget(self, default: int) -> int:
         """How many more simulations the method may run; `default` if the user set no limit."""
@@ -88,12 +102,65 @@ class Task:
             design = self.space.sample(self.q, seed)
             if self.q > 2 and self.space.allows_repeats:
                 design[1::3] = design[0::3][: len(design[1::3])]
-        promised = self.model.independent
-        verdict = rows_are_independent(
-            self.runner, self.model.prior, design, spare, promised=promised, seed=seed
-        )
-        self.verdicts.append(verdict)
-        return verdict
+        promised, runner = self.model.independent, self.runner
+        test = partial(couplings_of, runner, self.model.prior, design, promised=promised, seed=seed)
+        if not (promised or self.verdicts) and runner.length > self.q:
+            # One test serves for both lengths, unless the length itself makes a difference.
+            couplings = test(self.rows(runner.length, split_seed(seed, "long")))
+            self.known["long runs"] = OTHER_ROWS not in couplings and (self.q > 1 or not couplings)
+            if not self.known["long runs"]:
+                couplings = test(spare)
+        else:
+            couplings = test(spare)
+        pilot = self.pilot
+        pilot.rows_disturb = bool(pilot.rows_disturb or couplings - {SHARED_NOISE})
+        pilot.rows_share_noise = bool(pilot.rows_share_noise or SHARED_NOISE in couplings)
+        self.verdicts.append(not couplings)
+        return not couplings
+
+    def rows(self, count: int, seed: int) -> Tensor:
+        """Allowed rows from all over the space, which need not make an allowed design."""
+        rows = self.space.candidate_rows(count, seed)
+        return rows[torch.randperm(count, generator=generator(seed)) % len(rows)]
+
+    def sharing(self) -> Sharing:
+        if "sharing" not in self.known:
+            design = self.space.sample(self.q, split_seed(self.seed, "sharing"))
+            self.known["sharing"] = find_sharing(self.runner, self.model.prior, design, self.seed)
+            if self.runner.simulator.noise is None:
+                self.pilot.seeds_share_noise = self.known["sharing"].is_shared
+        return self.known["sharing"]
+
+    def free_length(self) -> int:
+        """The most rows that one simulation can give, where they do not disturb each other."""
+        self.is_independent()
+        is_safe = self.model.independent or self.known.get("long runs")
+        return self.runner.length if is_safe else self.q
+
+    def run_length(self, rows: Tensor) -> int:
+        """How many of these independent rows to put in each run."""
+        length = min(len(rows), self.free_length())
+        if self.model.independent and len(rows) > length:
+            # A promise allows any length, and fewer calls are quicker.
+            if self.known.get("refused", math.inf) > len(rows) > self.known.get("taken", 0):
+                verdict = takes(self.runner, self.model.prior, rows, self.seed)
+                self.known["taken" if verdict else "refused"] = len(rows) if verdict else 0
+            length = len(rows) if len(rows) <= self.known.get("taken", 0) else length
+        elif self.free_length() == self.q and not self.model.independent:
+            length = self.q
+        self.pilot.longest_run = max(self.pilot.longest_run or 0, length)
+        return length
+
+    def regress_at(
+        self, design: Tensor, *, by_row: bool, earlier: Regression | None = None
+    ) -> Regression | None:
+        """A regression for the final design, if the simulations that are left allow one."""
+        runner, prior, rows = self.runner, self.model.prior, self.space.export(design).to(design)
+        count = runner.affordable(_MOST_FOR_A_REGRESSION + self.reserve) - self.reserve
+        if count < fewest_runs(prior, runner) or not fits_in_memory(prior, runner, len(rows)):
+            return None
+        options = {"by_row": by_row, "room": self.free_length(), "earlier": earlier}
+        return regress_at(runner, prior, rows, self.sharing().warp, count, self.seed, **options)
 
     def require_gradients(self) -> None:
         """Refuse a simulator without them. Only the first call runs it."""

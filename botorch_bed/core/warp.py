@@ -13,6 +13,7 @@ from botorch_bed.core.threads import one_thread
 
 # In spreads of the data. The first makes the map affine, and the last nearly a logarithm.
 _WIDTHS = (1e4, 3.0, 1.0, 0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-5)
+_STRAIGHT = 1e12
 
 
 class Warp(nn.Module):
@@ -45,6 +46,20 @@ class Warp(nn.Module):
             for buffer, value in zip(warp.buffers(), fitted, strict=True):
                 buffer[index] = value
         return warp
+
+    @classmethod
+    def affine(cls, values: Tensor) -> Self:
+        """Only standardise `n x dim` values, ignoring NaN. It is straight to rounding error."""
+        warp, centre = cls(values.shape[1]), values.nanmean(0).nan_to_num(0.0)
+        spread = (values - centre).square().nanmean(0).sqrt().nan_to_num(0.0)
+        warp.centre, warp.width = centre, _STRAIGHT * spread.where(spread > 0, centre.abs() + 1)
+        warp.mean, warp.sd = 0 * warp.mean, warp.sd / _STRAIGHT
+        return warp
+
+    def adopt(self, other: "Warp", columns: Tensor) -> None:
+        """Take the other's maps for the flagged columns."""
+        for own, theirs in zip(self.buffers(), other.buffers(), strict=True):
+            own[columns] = theirs[columns]
 
     def forward(self, values: Tensor) -> Tensor:
         return (torch.asinh((values - self.centre) / self.width) - self.mean) / self.sd

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from botorch_bed.core.warp import Warp
 from botorch_bed.mi_bounds import Bound
 from botorch_bed.models.priors import Prior, Targets
 from botorch_bed.models.simulators import Runner
@@ -101,6 +102,24 @@ class Surrogate(Critic):
     def covers_runs(self, length: int, *, promised: bool) -> bool:
         """Without a promise of independence, only the length that was tested is known to hold."""
         return promised or length == self.run_length
+
+
+class RowSurrogate(Surrogate):
+    """A surrogate that says how far apart any two thetas put each row's outcomes."""
+
+    theta_warp: Warp
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """About how many numbers it works out for one theta at one row."""
+
+    @abstractmethod
+    def geometry(self, warped: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each of n warped thetas puts each of G rows, and the metric there: `n x G x r`.
+
+        For close thetas, the sum of metric * (difference in position)² is twice the KL divergence.
+        """
 
 
 CriticFactory = Callable[[Prior, Targets | None, DesignSpace, Tensor], Critic]

@@ -34,20 +34,22 @@ def fit_network(
     batch_size: int = 256,
     rate: float = 5e-3,
     seed: int,
+    worth: int | None = None,
 ) -> None:
     """Ascend `objective(indices)`, a mean over some of `count` examples, in place.
 
     The same examples are held out however many are appended later. The weights kept are the
     running average that did best on them, and fitting ends once they only get worse.
     Under a time limit, it takes at most half of what is left. The default batch size and rate
-    suit a network of two or three narrow layers.
+    suit a network of two or three narrow layers. `worth` is the number of measurements, if that
+    is not the number of examples.
     """
     index = torch.arange(count)
     held_out = index % _HELD_OUT_EVERY == 0
     train, test = index[~held_out], index[held_out]
     test = test[:: math.ceil(len(test) / (_MOST_HELD_OUT * batch_size))]
     rng = generator(seed, "batches")
-    optimizer = Soap(network.parameters(), rate, decay=min(_MOST_DECAY, _DECAY_EXAMPLES / count))
+    optimizer = Soap(network.parameters(), rate, decay=min(_MOST_DECAY, _DECAY_EXAMPLES / (worth or count)))
     weights = [parameter.data for parameter in network.parameters()]
     average = copy.deepcopy(weights)
 

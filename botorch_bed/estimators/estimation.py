@@ -2,12 +2,15 @@
 
 import math
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+import torch
 from torch import Tensor
 
 from botorch_bed.core.arrays import ArrayLike, as_design
+from botorch_bed.core.clock import OutOfTime
 from botorch_bed.core.errors import BedWarning, BudgetError, InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import resolve_seed, split_seed
@@ -19,11 +22,14 @@ from botorch_bed.estimators import ESTIMATORS, TermEstimator
 from botorch_bed.estimators.held_out import bound_terms, summarize
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
-from botorch_bed.models.simulators.independence import rows_are_independent
+from botorch_bed.models.simulators.independence import couplings_of
 
 _FEWEST_RUNS, _FEWEST_IN_A_HURRY = 50, 16
 # Held-out runs, by the most rows that they are for: long designs are dear to score.
 _HELD_OUT_RUNS = {100: 2000, 1000: 1000, math.inf: 500}
+_FIRST_RUNS, _FIRST_VALUES = 250, 10_000
+# Standard errors that are small enough: in nats, as a share, and for less than `_LITTLE` nats.
+_ENOUGH_NATS, _ENOUGH_SHARE, _ENOUGH_FOR_LITTLE, _LITTLE = 0.035, 0.005, 0.005, 2.0
 _DEFAULT_BUDGET = 100_000
 # An emulator learns from every row of a run, so it needs fewer runs than a critic of whole ones.
 _EMULATOR_RUNS, _CRITIC_RUNS, _CRITIC_STEPS = 15_000, 40_000, 2000
@@ -60,7 +66,7 @@ class LowerBound:
     ) -> tuple[Tensor, Tensor]:
         """Each held-out run's term and ceiling. Designs that get one seed share those runs."""
         reserve = self.num_samples or held_out_size(runner.q, runner.max_simulations)
-        critic = model.likelihood or learn_critic(model, design, runner, reserve, seed)
+        critic = model.free_likelihood or learn_critic(model, design, runner, reserve, seed)
         return held_out_terms(model, critic, design, runner, reserve, seed)
 
 
@@ -120,7 +126,7 @@ def learn_critic(
     """The better kind of critic for this simulator, trained on all but `reserve` simulations."""
     seed = split_seed(seed, "critic")
     with runner.keeping(_FEWEST_RUNS):
-        by_row = rows_are_independent(
+        by_row = not couplings_of(
             runner, model.prior, design, design.roll(1, 0), promised=model.independent, seed=seed
         )
     count = min(
@@ -147,11 +153,31 @@ def held_out_terms(
     runner: Runner,
     count: int,
     seed: int,
+    *,
+    stops_early: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The bound's terms and ceilings, on up to `count` fresh runs."""
+    """The bound's terms and ceilings, on up to `count` fresh runs.
+
+    With `stops_early`, a first few show how many it takes to be precise enough.
+    """
     seed = split_seed(seed, "held out")
     count = max(_FEWEST_RUNS, min(count, runner.affordable(count)))
-    theta = model.prior.sample(runner.in_time(count, _FEWEST_IN_A_HURRY), seed)
-    y = runner.run(theta, design, seed)
     targets = None if getattr(critic, "targets", None) else model.targets
-    return bound_terms(critic, model.prior, targets, design, theta, y, seed)
+
+    def terms_of(size: int, seed: int) -> tuple[Tensor, Tensor]:
+        theta = model.prior.sample(runner.in_time(size, _FEWEST_IN_A_HURRY), seed)
+        y = runner.run(theta, design, seed)
+        return bound_terms(critic, model.prior, targets, design, theta, y, seed)
+
+    first = min(count, _FIRST_RUNS, _FIRST_VALUES // model.prior.dim) if stops_early else count
+    terms, ceilings = terms_of(first, seed)
+    enough = max(_ENOUGH_NATS, _ENOUGH_SHARE * terms.mean().item())
+    if terms.mean() < _LITTLE:
+        enough = max(_ENOUGH_FOR_LITTLE, _ENOUGH_NATS * terms.mean().item() / _LITTLE)
+    more = min(count, math.ceil((terms.std().nan_to_num().item() / enough) ** 2)) - first
+    if more < _FEWEST_RUNS or len(terms) < first:
+        return terms, ceilings
+    with suppress(OutOfTime):
+        later = terms_of(more, split_seed(seed, "more"))
+        return torch.cat([terms, later[0]]), torch.cat([ceilings, later[1]])
+    return terms, ceilings

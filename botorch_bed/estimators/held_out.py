@@ -17,12 +17,13 @@ from botorch_bed.inference.contrast import Contrast, Scorer, can_fit_locally
 from botorch_bed.mi_bounds import ContrastiveSum
 from botorch_bed.models.priors import Prior, Targets
 
-_OUTCOMES_AT_ONCE, _FEWEST_AT_ONCE = 250, 16
+_OUTCOMES_AT_ONCE, _FEWEST_AT_ONCE, _MOST_CURVATURES = 250, 16, 1_000_000
 # With more time than these suggest, a full block is sure to finish.
 _SHORT_SECONDS, _SECONDS_A_VALUE = 10.0, 1e-4
 _MOST_SCORES = 1e8  # of single measurements against shared draws
 # With no local fit the shared draws alone set the ceiling, so there are more of them.
 _SHARED_WITH_FITS, _SHARED_ALONE = (256, 2048), (2048, 16_384)
+_LIGHT, _HARMLESS, _FIRST_AT_ONCE = {"num_shared": 48, "num_starts": 48, "num_own": 64}, 0.025, 48
 _USUAL_RUNS = 1000  # fewer runs buy no more draws each, so a small estimate stays cheap
 _NUM_TARGET_DRAWS = 16_384
 _DOUBT = 0.002
@@ -51,12 +52,21 @@ def bound_terms(
     fewest, most = _SHARED_WITH_FITS if local else _SHARED_ALONE
     affordable = _MOST_SCORES / max(_USUAL_RUNS, len(y)) / y[0].numel()
     num_shared = int(min(most, max(fewest, affordable)))
-    results = []
+    results, is_light = [], False
+
+    def terms_of(block: slice, *, is_light: bool) -> tuple[Tensor, Tensor]:
+        score, own_seed = partial(_score, critic, y[block], design), split_seed(seed, block.start)
+        sizes = _LIGHT if is_light else {"num_shared": num_shared}
+        contrast = Contrast.draw(score, prior, seed=own_seed, local=local, **sizes)
+        return contrastive_terms(score, contrast, targets, theta[block], own_seed)
+
     try:
-        for index, block in enumerate(_blocks(y)):
-            score, own_seed = partial(_score, critic, y[block], design), split_seed(seed, index)
-            contrast = Contrast.draw(score, prior, num_shared, own_seed, local=local)
-            results.append(contrastive_terms(score, contrast, targets, theta[block], own_seed))
+        for block in _blocks(y, prior.dim):
+            results.append(terms_of(block, is_light=is_light))
+            # Where the fits find every mode, a few draws from the prior do as well as many.
+            if local and targets is None and not block.start and len(y) > 2 * block.stop:
+                loss = results[0][0] - terms_of(block, is_light=True)[0]
+                is_light = bool(loss.mean() < _HARMLESS * max(1.0, results[0][0].mean() / 8))
     except OutOfTime:
         if not results:
             raise
@@ -81,15 +91,16 @@ def summarize(terms: Tensor, ceilings: Tensor) -> Estimate:
     return estimate
 
 
-def _blocks(y: Tensor) -> Iterator[slice]:
+def _blocks(y: Tensor, dim: int) -> Iterator[slice]:
     """Runs to score together. If time is short, a few come first and show how many more fit."""
-    is_short = seconds_left() < _SHORT_SECONDS + _OUTCOMES_AT_ONCE * y[0].numel() * _SECONDS_A_VALUE
-    start, size = 0, _FEWEST_AT_ONCE if is_short else _OUTCOMES_AT_ONCE
+    most = min(_OUTCOMES_AT_ONCE, _MOST_CURVATURES // dim**2)
+    is_short = seconds_left() < _SHORT_SECONDS + most * max(y[0].numel(), dim**2) * _SECONDS_A_VALUE
+    start, size = 0, _FEWEST_AT_ONCE if is_short else min(most, _FIRST_AT_ONCE)
     while start < len(y):
         began = time.perf_counter()
         yield slice(start, start := start + size)
         fitting = size * seconds_left() / (time.perf_counter() - began)
-        size = int(min(_OUTCOMES_AT_ONCE, 4 * size, fitting))
+        size = int(min(most, 4 * size, fitting))
         if size < _FEWEST_AT_ONCE and start < len(y):
             cut_short()
             return

@@ -20,7 +20,7 @@ from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Likelihood, Runner, Simulator
 from botorch_bed.models.simulators.agreement import check_likelihood
 from botorch_bed.models.simulators.checks import check_simulator
-from botorch_bed.models.simulators.independence import rows_are_independent
+from botorch_bed.models.simulators.independence import couplings_of
 from botorch_bed.space import Design
 
 _PREDICTIVE_RUNS, _FEWEST_PREDICTIVE = 100, 8
@@ -147,6 +147,6 @@ def _is_by_row(
         return isinstance(critic, Surrogate)
     if promised and emulator is not None:
         return True
-    return rows_are_independent(
+    return not couplings_of(
         runner, prior, design, design.roll(1, 0), promised=promised, seed=seed
     )

@@ -20,8 +20,7 @@ from botorch_bed.models.priors import Prior
 Scorer = Callable[[Tensor], Tensor]
 
 _NUM_STARTS = 384
-_FREEDOM = 6
-_MOST_FITTED_PARAMETERS = 30
+_LEAST_FREEDOM = 6
 # In the prior's deviations: fits start narrow, to stay in the mode of their best start.
 _FIRST_WIDTH = 0.2
 # Further out a likelihood may refuse a fit's probes, and the warp's inverse may overflow.
@@ -46,8 +45,9 @@ class Contrast(NamedTuple):
         *,
         local: bool,
         num_own: int = 96,
+        num_starts: int = _NUM_STARTS,
     ) -> "Contrast":
-        fits = fit_posteriors(score, prior, seed) if local else None
+        fits = fit_posteriors(score, prior, seed, num_starts) if local else None
         return cls.around(prior, fits, num_shared, num_own, seed)
 
     @classmethod
@@ -59,7 +59,8 @@ class Contrast(NamedTuple):
         if fits is None:
             return cls(prior, shared, None, None)
         rng, shape = generator(seed, "own"), (len(fits.centre), num_own)
-        normal = torch.randn(*shape, prior.dim + _FREEDOM, dtype=torch.float64, generator=rng)
+        size = prior.dim + _freedom(prior)
+        normal = torch.randn(*shape, size, dtype=torch.float64, generator=rng)
         scale = normal[..., prior.dim :].square().mean(2, keepdim=True).sqrt()
         warped = fits.points(normal[..., : prior.dim] / scale)
         own = prior.warp.inverse(warped.clamp(-_FURTHEST_DRAW, _FURTHEST_DRAW))
@@ -82,13 +83,13 @@ class Contrast(NamedTuple):
         """`n x k` logs of terms whose sum over all draws estimates the prior mean of exp(score)."""
         if self.fits is None or self.own is None:
             return score(theta).double() - math.log(self.shared.shape[1])
-        warped, dim = self.prior.warp(theta), self.prior.dim
+        warped, dim, freedom = self.prior.warp(theta), self.prior.dim, _freedom(self.prior)
         log_prior = self.prior.warped_log_prob(warped)
         radius = self.fits.standardize(warped).square().sum(2)
-        constant = math.lgamma((_FREEDOM + dim) / 2) - math.lgamma(_FREEDOM / 2)
-        constant += math.log(self.own.shape[1]) - dim / 2 * math.log(_FREEDOM * math.pi)
+        constant = math.lgamma((freedom + dim) / 2) - math.lgamma(freedom / 2)
+        constant += math.log(self.own.shape[1]) - dim / 2 * math.log(freedom * math.pi)
         log_own = (
-            constant - self.fits.log_volume() - (_FREEDOM + dim) / 2 * (radius / _FREEDOM).log1p()
+            constant - self.fits.log_volume() - (freedom + dim) / 2 * (radius / freedom).log1p()
         )
         possible = log_prior.isfinite()
         scores = score(torch.where(possible[..., None], theta, self.shared[0, 0])).double()
@@ -101,16 +102,23 @@ class Contrast(NamedTuple):
         return [self.shared] if self.own is None else [self.shared, self.own]
 
 
-def fit_posteriors(score: Scorer, prior: Prior, seed: int) -> Gaussians:
+def fit_posteriors(score: Scorer, prior: Prior, seed: int, num_starts: int = _NUM_STARTS) -> Gaussians:
     """A normal approximation to each outcome's posterior, in the prior's warped coordinates."""
-    starts = prior.sample(_NUM_STARTS, split_seed(seed, "starts"))
+    starts = prior.sample(num_starts, split_seed(seed, "starts"))
+    # Among many parameters, no draw is as near to most others as the middle is.
+    starts[0] = _inside(prior, torch.zeros_like(starts[0]))
     centre = prior.warp(starts)[score(starts[None]).argmax(1)]
     root = _FIRST_WIDTH * torch.eye(prior.dim, dtype=torch.float64).expand(len(centre), -1, -1)
-    return fit_gaussians(lambda z: score(_inside(prior, z)), Gaussians(centre, root), seed)
+    return fit_gaussians(lambda z: score(_inside(prior, z)), Gaussians(centre, root))
 
 
 def can_fit_locally(prior: Prior) -> bool:
-    return prior.normalized and not prior.discrete.any() and prior.dim <= _MOST_FITTED_PARAMETERS
+    return prior.normalized and not prior.discrete.any()
+
+
+def _freedom(prior: Prior) -> int:
+    """Among many parameters, tails as heavy as suit a few would put most draws far out."""
+    return max(_LEAST_FREEDOM, prior.dim)
 
 
 def _inside(prior: Prior, warped: Tensor) -> Tensor:

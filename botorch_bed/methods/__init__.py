@@ -6,13 +6,16 @@ from botorch_bed.acquisition.task import Checkpoint, Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.methods.base import Found, Method
 from botorch_bed.methods.baselines import EvenDesign, MineBO, MineSGD, PaperSAGABED, RandomDesign
-from botorch_bed.methods.recipes import SAGABED, Auto, EmulatorDesign, LikelihoodDesign, Recipe
+from botorch_bed.methods.recipes import SAGABED, Auto, EmulatorDesign, CoupledDesign, LaplaceDesign, LikelihoodDesign, Recipe, RegressionDesign
 from botorch_bed.mi_bounds import BOUNDS
 from botorch_bed.optim import OPTIMIZERS, Optimizer
 
 METHODS: dict[str, Callable[[], Method]] = {
     "auto": Auto,
     "emulator": EmulatorDesign,
+    "regression": RegressionDesign,
+    "laplace": LaplaceDesign,
+    "coupled": CoupledDesign,
     "likelihood": LikelihoodDesign,
     "sagabed": SAGABED,
     "sagabed-paper": PaperSAGABED,
@@ -56,6 +59,9 @@ __all__ = [
     "PaperSAGABED",
     "RandomDesign",
     "Recipe",
+    "RegressionDesign",
+    "CoupledDesign",
+    "LaplaceDesign",
     "Task",
     "as_method",
 ]

@@ -154,11 +154,12 @@ def _best_so_far(task: Task) -> Found:
 def _judge(task: Task, found: Found) -> tuple[Estimate, Critic | None]:
     model, runner, critic = task.model, task.runner, found.critic
     rows = task.space.export(found.design).to(found.design)
-    if critic is None and model.likelihood is None:
+    if critic is None and model.free_likelihood is None:
         critic = learn_critic(model, rows, runner, task.reserve, task.seed)
-    scorer = model.likelihood or critic
+    scorer = model.free_likelihood or critic
     assert scorer is not None
-    return summarize(*held_out_terms(model, scorer, rows, runner, task.reserve, task.seed)), critic
+    terms = held_out_terms(model, scorer, rows, runner, task.reserve, task.seed, stops_early=True)
+    return summarize(*terms), critic
 
 
 def _interrupted(task: Task) -> DesignResult:

@@ -11,6 +11,9 @@ from botorch_bed.acquisition.likelihood import (
     route_for,
 )
 from botorch_bed.acquisition.mutual_information import USUAL_EMULATION, CriticChoice
+from botorch_bed.acquisition.regressed import Survey, qRegressedSeparation
+from botorch_bed.acquisition.coupled import CoupledEmulation, qCoupledSeparation
+from botorch_bed.acquisition.laplace import qLaplace
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.clock import cut_short, seconds_left
 from botorch_bed.core.errors import InputError
@@ -20,7 +23,7 @@ from botorch_bed.critics.emulator.learner import Emulation
 from botorch_bed.methods.base import Found, random_starts, run
 from botorch_bed.mi_bounds import SMILE, Bound
 from botorch_bed.models.simulators.independence import cost_of_test
-from botorch_bed.optim import Exchange, GradientAscent, GuidedAscent, GuidedES, Optimizer
+from botorch_bed.optim import CoordinateSearch, Exchange, GradientAscent, GuidedAscent, GuidedES, Optimizer
 
 _UNLIMITED = 10**6
 _FEWEST_STEPS = 8
@@ -137,6 +140,42 @@ class EmulatorDesign:
         starts = random_starts(task, 1)
         found = run("emulator", acquisition, self.optimizer, task, starts, settle=tested)
         return found._replace(method="emulator")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionDesign:
+    """Exchange moves among candidate rows, each of which has a regression on theta of its own."""
+
+    survey: Survey = Survey()
+    optimizer: Optimizer = Exchange()
+
+    def search(self, task: Task) -> Found:
+        acquisition = qRegressedSeparation(task.model, survey=self.survey, seed=task.seed)
+        found = run("regression", acquisition, self.optimizer, task, random_starts(task, 1))
+        return found._replace(method="regression")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoupledDesign:
+    """Coordinate moves on the separation criterion, under an emulator of whole runs."""
+
+    emulator: CoupledEmulation = CoupledEmulation()
+    optimizer: Optimizer = CoordinateSearch(num_sweeps=3, num_trials=10)
+
+    def search(self, task: Task) -> Found:
+        acquisition = qCoupledSeparation(task.model, emulator=self.emulator, seed=task.seed)
+        return run("coupled", acquisition, self.optimizer, task, random_starts(task, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaplaceDesign:
+    """Coordinate moves on the Fisher information, from differences between runs."""
+
+    optimizer: Optimizer = CoordinateSearch()
+
+    def search(self, task: Task) -> Found:
+        acquisition = qLaplace(task.model, seed=task.seed)
+        return run("laplace", acquisition, self.optimizer, task, random_starts(task, 1))
 
 
 @dataclass(frozen=True, kw_only=True)

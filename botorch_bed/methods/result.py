@@ -97,7 +97,7 @@ class DesignResult:
             )
             return self.model.infer(runner, observation, None, seed)[0]
         model = self.model.remembering(self.critic)
-        if as_planned and model.likelihood is None and not observation.skipped.any():
+        if as_planned and model.free_likelihood is None and not observation.skipped.any():
             return model.infer(runner, observation, self._critic_of_theta(runner, seed), seed)[0]
         return model.infer(runner, observation, None, seed)[0]
 
@@ -114,7 +114,7 @@ class DesignResult:
         runner = Runner(self.model.simulator, len(design), max_simulations=max_simulations)
         theta = self.model.prior.sample(check_count("num_experiments", num_experiments), seed)
         y = runner.run(theta, design, split_seed(seed, "calibration"))
-        critic = self.model.likelihood or self._critic_of_theta(runner, seed)
+        critic = self.model.free_likelihood or self._critic_of_theta(runner, seed)
         return calibrate(critic, self.model.prior, design, theta, y, seed)
 
     def save(self, folder: str | Path) -> None:
@@ -150,7 +150,7 @@ class DesignResult:
 
     def _find_change_in_worth(self, runner: Runner) -> str | None:
         """For a result with no witness: whether its critic still earns the bound that it did."""
-        model, scorer = self.model, self.model.likelihood or self.critic
+        model, scorer = self.model, self.model.free_likelihood or self.critic
         # The bound for a count with many values may have come from treating it as smooth.
         is_comparable = not (
             self.eig.saturated or (model.prior.discrete & ~model.prior.listed).any()
@@ -173,8 +173,8 @@ class DesignResult:
         runner = Runner(model.simulator, len(design), recorder=recorder)
         count = held_out_size(len(design), None)
         model.check(runner, design, split_seed(self.seed, "checks"))
-        critic = None if model.likelihood else learn_critic(model, design, runner, count, self.seed)
-        scorer = model.likelihood or critic
+        critic = None if model.free_likelihood else learn_critic(model, design, runner, count, self.seed)
+        scorer = model.free_likelihood or critic
         assert scorer is not None
         return replace(
             self,

@@ -183,7 +183,7 @@ class DesignLoop:
         model, rows, seed = self._model.over(design), design.rows, self._seed("gain")
         spare = runner.affordable(0) - runner.affordable(0) // num_shares
         count = min(_GAIN_RUNS, (runner.affordable(10 * _GAIN_RUNS) - spare) // 4)
-        scorer = model.likelihood or critic or model.surrogate_for(self.space, len(rows))
+        scorer = model.free_likelihood or critic or model.surrogate_for(self.space, len(rows))
         with runner.using(simulator=model.simulator):
             scorer = scorer or learn_critic(model, rows, runner, count + spare, seed)
             return held_out_terms(model, scorer, rows, runner, count, seed)

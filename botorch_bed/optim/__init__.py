@@ -2,6 +2,7 @@
 
 from botorch_bed.optim.base import Optimizer
 from botorch_bed.optim.bayesian import BayesianOptimization, gen_candidates_bo
+from botorch_bed.optim.coordinate import CoordinateSearch
 from botorch_bed.optim.exchange import Exchange
 from botorch_bed.optim.gradient import GradientAscent
 from botorch_bed.optim.guided import GuidedAscent, gen_candidates_guided_es
@@ -17,6 +18,7 @@ OPTIMIZERS: dict[str, Optimizer] = {
 __all__ = [
     "OPTIMIZERS",
     "BayesianOptimization",
+    "CoordinateSearch",
     "Exchange",
     "GradientAscent",
     "GuidedAscent",

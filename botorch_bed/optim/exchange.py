@@ -21,7 +21,7 @@ from botorch_bed.optim.base import Optimizer, steps
 from botorch_bed.optim.blocks import Blocks
 from botorch_bed.space import DesignSpace
 
-_NUM_SHORTLISTED = 3
+_NUM_SHORTLISTED, _RANKING_ERROR = 3, 0.1
 _FEWEST_SWEEPS, _MOST_SWEEPS, _BLOCKS_SWEPT = 2, 4, 100
 _LEAST_GAIN = 2e-3  # nats in a sweep
 _BLOCKS_RESTARTED = 15  # for each start: more blocks rarely get stuck, and cost more to restart
@@ -60,11 +60,15 @@ class Exchange(Optimizer):
         for index, effort in enumerate(efforts):
             seed = split_seed(task.seed, "exchange", index)
             objective.learn(kept[0].design()[None], index / len(efforts))
+            candidates = given = objective.candidates(kept[0].design(), seed)
+            if candidates is None:
+                candidates = self._candidates(task.space, kept[0], effort, seed, nearby=index > 0)
             num_starts = _BLOCKS_RESTARTED * self.num_restarts // len(kept[0].rows) - 1
             for restart in range(len(kept), min(self.num_restarts, num_starts)):
                 rows = task.space.sample(len(kept[0].rows), split_seed(seed, restart))
+                if given is not None:
+                    rows = _nearest(task.space, rows, given)
                 kept.append(Blocks(rows, kept[0].owners))
-            candidates = self._candidates(task.space, kept[0], effort, seed, nearby=index > 0)
             best = _exchange(objective, kept, candidates, effort, seed)
             kept = [self._polish(objective, best, effort, seed)]
             task.report(kept[0].design(), objective.estimate(kept[0].design()), objective.critic)
@@ -95,6 +99,13 @@ class Exchange(Optimizer):
                 return start
             ascent.step(tied.total(guide) * space.continuous, self.rate * (1 - progress))
         return Blocks(distinct.design(ascent.design), start.owners)
+
+
+def _nearest(space: DesignSpace, design: Tensor, candidates: Tensor) -> Tensor:
+    """The design with its free rows moved to candidates, if the space allows that."""
+    distances = torch.cdist(space.to_unit(design[len(space.fixed) :]), space.to_unit(candidates))
+    moved = torch.cat([space.fixed, candidates[distances.argmin(1)]])
+    return moved if space.is_feasible(moved) else design
 
 
 def _exchange(
@@ -154,6 +165,7 @@ def _sweep(
                 allowed &= space.allows(
                     rows[torch.cat([chosen[:block], chosen[block + 1 :]])], rows
                 )
+            allowed &= ~(gains < gains[row] - _RANKING_ERROR * gains[row].abs())
             gains = gains.nan_to_num(-torch.inf).masked_fill(~allowed, -torch.inf)
             for trial in gains.topk(min(_NUM_SHORTLISTED, int(allowed.sum()))).indices:
                 if (better := value_of(chosen.index_fill(0, torch.tensor(block), trial))) > value:

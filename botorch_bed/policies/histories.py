@@ -35,7 +35,7 @@ class StepRunner(Runner):
         design = rows[:1] if same and (rows == rows[0]).all() else rows[:, None]
         blocks, count = self.simulator.attempt(theta, design, seed)
         self.num_simulations += count
-        return self.simulator.stack(blocks, 1)[:, 0]
+        return self.simulator.observe(self.simulator.stack(blocks, 1), theta, seed)[:, 0]
 
     def run_all(self, jobs: Sequence[Job]) -> list[Tensor]:
         """As in `measure`, a simulator that takes a design for each theta is given one."""

@@ -1,13 +1,15 @@
 """The emulator with each outcome's body taken as normal, so that sums over rows are products."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from botorch_bed.core.clock import check_time
-from botorch_bed.critics.emulator.network import Emulator
+
+if TYPE_CHECKING:
+    from botorch_bed.critics.emulator.network import Emulator
 
 _LEAST_LOG_SHARE = -30.0
 
@@ -25,7 +27,7 @@ class Moments(NamedTuple):
     log_shares: Tensor | None
 
 
-def moments(emulator: Emulator, warped: Tensor, rows: Tensor) -> list[Moments]:
+def moments(emulator: "Emulator", warped: Tensor, rows: Tensor) -> list[Moments]:
     """Of each outcome, at `n x p` warped thetas and `G x d` rows."""
     found: list[Moments] = []
     centres: list[Tensor] = []
@@ -48,10 +50,7 @@ def moments(emulator: Emulator, warped: Tensor, rows: Tensor) -> list[Moments]:
 
 
 def geometry(outcomes: list[Moments]) -> tuple[Tensor, Tensor]:
-    """Where each theta puts each row's outcomes, and the metric there: `n x G x r`.
-
-    For close thetas, the sum of metric * (difference in position)² is twice the KL divergence.
-    """
+    """As `RowSurrogate.geometry`."""
     positions: list[Tensor] = []
     metrics: list[Tensor] = []
     for centre, variance, _, log_shares in outcomes:
@@ -79,7 +78,7 @@ def natural_parameters(outcomes: list[Moments]) -> Tensor:
     return torch.stack(columns, -1)
 
 
-def statistics(emulator: Emulator, outcomes: list[Moments], y: Tensor, which: Tensor) -> Tensor:
+def statistics(emulator: "Emulator", outcomes: list[Moments], y: Tensor, which: Tensor) -> Tensor:
     """`n x G x f` sums over `n x q x m` outcomes, of which row i was taken at row `which[i]`."""
     columns: list[Tensor] = []
     warped = emulator.y_warp(y.nan_to_num(0.0)).masked_fill(y.isnan(), 0.0).unbind(2)

@@ -4,23 +4,22 @@ import copy
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from botorch_bed.core.clock import check_time
 from botorch_bed.core.seeding import generator, seeded, split_seed
 from botorch_bed.core.warp import Warp
-from botorch_bed.critics.base import DrawRows, Surrogate
+from botorch_bed.critics.base import DrawRows, RowSurrogate
 from botorch_bed.critics.emulator.head import NUM_COMPONENTS, Head, mixture_log_prob
 from botorch_bed.critics.emulator.measurements import MOST_KEPT, Measurements
-from botorch_bed.critics.emulator.sine import sine
-from botorch_bed.critics.features import num_row_features, row_features
+from botorch_bed.critics.emulator.moments import geometry, moments
+from botorch_bed.critics.emulator.trunk import Trunk
+from botorch_bed.critics.features import row_features
 from botorch_bed.critics.fitting import fit_network
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
-# Small chunks stay in the processor's cache, which is several times faster.
-_CHUNK = 4096
 _SCORE_CHUNK = 200_000
 _OUTPUTS_AT_ONCE = 20_000_000
 # A refinement is short and gentle, and replays old measurements, so that the rest is not forgotten.
@@ -31,7 +30,7 @@ _BATCH, _LARGE_BATCH, _MANY_MEASUREMENTS = 512, 1024, 300_000
 _MOST_RATE_FOR_MANY = 0.006
 
 
-class Emulator(Surrogate):
+class Emulator(RowSurrogate, Trunk):
     """A network from (theta, row) to the distribution of that row's outcomes.
 
     Summed over rows it is a log-likelihood, and so a critic for contrastive bounds. Each outcome
@@ -52,18 +51,10 @@ class Emulator(Surrogate):
         self.heads = heads
         self.theta_warp, self.y_warp = Warp(num_parameters), Warp(len(heads))
         self.sizes = [head.size + 2 * index for index, head in enumerate(heads)]
-        # Deep and narrow learns sooner than wide, so the width is only what the inputs call for.
-        width = min(96, max(32, 8 * (num_parameters + space.num_features)))
-        self.from_theta = nn.Linear(num_parameters, 2 * width)
-        self.from_row = nn.Linear(num_row_features(space), 2 * width)
-        self.hidden = nn.ModuleList([nn.Linear(width, width) for _ in range(3)])
-        self.output = nn.Linear(width, sum(self.sizes))
+        self.add_layers(num_parameters, sum(self.sizes))
         self.measurements: Measurements | None = None
         with torch.no_grad():
-            # Starting smooth in theta helps when there are few distinct thetas to learn from.
-            self.from_theta.weight.mul_(0.5)
-            self.output.weight.mul_(0.1)
-            for bias in self.output.bias.zero_().split(self.sizes):
+            for bias in self.output.bias.split(self.sizes):
                 # Components that start alike would stay alike.
                 bias[2 + NUM_COMPONENTS : 2 + 2 * NUM_COMPONENTS] = torch.tensor([-0.3, 0.0, 0.3])
                 bias[2 + 2 * NUM_COMPONENTS : 2 + 3 * NUM_COMPONENTS] = torch.tensor(
@@ -121,7 +112,7 @@ class Emulator(Surrogate):
 
         def objective(batch: Tensor) -> Tensor:
             theta, row, y, kind, floor = table.index_select(0, batch).split(widths, 1)
-            outputs = self._outputs(self.from_theta(theta), self.from_row(row))
+            outputs = self.outputs(self.from_theta(theta), self.from_row(row))
             return self._log_prob(outputs, [y, kind.long(), floor]).mean()
 
         many = len(table) >= _MANY_MEASUREMENTS
@@ -171,13 +162,12 @@ class Emulator(Surrogate):
             columns.append(torch.cat(scores))
         return torch.cat(columns, 1).reshape(n, k)
 
-    def on_grid(self, warped: Tensor, rows: Tensor) -> Tensor:
-        """Outputs for every warped theta (`... x p`) with every row: `outputs x ... x rows`."""
-        from_row = self.from_row(row_features(self.space, rows))
-        from_theta = self.from_theta(warped.reshape(-1, 1, warped.shape[-1]))
-        blocks = from_theta.split(max(1, _CHUNK // len(rows)))
-        outputs = torch.cat([self._outputs(block, from_row) for block in blocks], 1)
-        return outputs.reshape(-1, *warped.shape[:-1], len(rows))
+    @property
+    def width(self) -> int:
+        return sum(self.sizes)
+
+    def geometry(self, warped: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return geometry(moments(self, warped.float(), rows))
 
     def sample(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
         rng = generator(seed, "emulated outcomes")
@@ -207,20 +197,6 @@ class Emulator(Surrogate):
             y[..., index] = values
             residuals.append(self._residual(index, own, self.y_warp(y)[..., index].float()))
         return y
-
-    def _outputs(self, from_theta: Tensor, from_row: Tensor) -> Tensor:
-        check_time()
-        (theta_sum, theta_factor), (row_sum, row_factor) = (
-            from_theta.chunk(2, -1),
-            from_row.chunk(2, -1),
-        )
-        # Most models multiply theta by the design, and sums learn a product slowly.
-        state = torch.addcmul(sine(theta_sum + row_sum), theta_factor, row_factor)
-        # Sines learn oscillating responses sooner than other activations, smooth ones as soon.
-        for layer in self.hidden:
-            state = state + sine(layer(state))
-        flat = torch.addmm(self.output.bias[:, None], self.output.weight, state.flatten(0, -2).T)
-        return flat.reshape(-1, *state.shape[:-1])
 
     def floors(self, y: Tensor) -> Tensor:
         """The least scale of each counted outcome near these values, in warped units."""

@@ -19,6 +19,7 @@ from botorch_bed.core.errors import BedError, InputError, SimulatorError
 from botorch_bed.core.limits import MAX_OUTCOMES, check_count
 from botorch_bed.core.seeding import reseed_globals, seeded, split_seed
 from botorch_bed.core.threads import users_threads
+from botorch_bed.models.simulators.noise import Noise
 
 OnFailure = Literal["raise", "missing"]
 
@@ -36,6 +37,8 @@ class Simulator(ABC):
 
     differentiable = False
     numpy = False  # whether the functions that come with it take arrays
+    noise: Noise | None = None  # added to what the function gives, which then has none
+    rows_per_simulation = 1  # that a run can have at no extra cost
 
     def __init__(
         self,
@@ -67,7 +70,8 @@ class Simulator(ABC):
 
     def sources(self) -> dict[str, Any]:
         """The user's objects that decide its outcomes, by name."""
-        return {"simulator": self.function}
+        noise = {} if self.noise is None else {"noise": self.noise.function}
+        return {"simulator": self.function, **noise}
 
     def seconds_for(self, count: int) -> float:
         """How long a call with `count` thetas may keep us waiting, judged by the calls so far."""
@@ -87,7 +91,14 @@ class Simulator(ABC):
         return self.num_outcomes or self._guessed_outcomes or 1
 
     def __call__(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
+        return self.observe(self.solve(theta, design, seed), theta, seed)
+
+    def solve(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
+        """The outcomes, before any declared `noise`."""
         return self.stack(self.attempt(theta, design, seed)[0], design.shape[-2])
+
+    def observe(self, solved: Tensor, theta: Tensor, seed: int) -> Tensor:
+        return solved if self.noise is None else self.noise.sample(solved, theta, seed)
 
     def attempt(self, theta: Tensor, design: Tensor, seed: int) -> tuple[list[Tensor | None], int]:
         """Blocks of outcomes, with `None` for a theta that raised, and the simulations it took."""

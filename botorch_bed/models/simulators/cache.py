@@ -69,7 +69,7 @@ class SimulationCache:
         index, runs = min(hits, key=lambda i: len(jobs[i].theta)), []
         with torch.no_grad():
             now = fingerprint_around(
-                self.simulator, lambda: runs.append(self.simulator(*jobs[index]))
+                self.simulator, lambda: runs.append(self.simulator.solve(*jobs[index]))
             )
         self._fingerprint = settled(self._fingerprint, now)
         self._compare(runs[0], hits[index])

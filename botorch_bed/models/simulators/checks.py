@@ -14,6 +14,13 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators.runner import Job, Runner
 
+_TOLERANCE = 0.1  # of the noise's standard deviation
+_MIXING = (
+    "The simulator mixes up particles: the outcomes for one row of theta change with the other "
+    "rows. Take a parameter as theta[:, 0] or theta[..., 0], not theta[0], and do not sum or "
+    "average over rows; or write it for one theta and pass vectorized=False."
+)
+
 
 def check_simulator(runner: Runner, prior: Prior, design: Tensor, seed: int) -> None:
     """Raise a `SimulatorError` unless each theta gets its own outcomes, with its own noise."""
@@ -21,6 +28,8 @@ def check_simulator(runner: Runner, prior: Prior, design: Tensor, seed: int) -> 
     count = next(n for n in range(7, 20, 2) if n not in (prior.dim, *design.shape))
     theta = prior.sample(count, split_seed(seed, "theta"))
     first = runner.run(theta, design, seed)
+    if runner.simulator.noise is not None:
+        return _check_solver(runner, prior, design, theta[: count // 2], seed)
     again, other = runner.run_all([Job(theta, design, seed), Job(theta, design, seed + 1)])
     if _same(first, other):
         _check_noise(runner, prior, design, split_seed(seed, "noise"))
@@ -39,6 +48,32 @@ def check_simulator(runner: Runner, prior: Prior, design: Tensor, seed: int) -> 
         _check_sharing(runner, theta[1], design, count, split_seed(seed, "sharing"))
 
 
+def _check_solver(runner: Runner, prior: Prior, design: Tensor, theta: Tensor, seed: int) -> None:
+    """With no noise in the way, a few runs are proof."""
+    others = theta.clone()
+    others[::2] = prior.sample(len(theta[::2]), split_seed(seed, "company"))
+    jobs = [Job(theta, design, seed), Job(theta, design, seed + 1), Job(others, design, seed)]
+    first, again, mixed = runner.solve_all(jobs)
+    if not is_negligible(runner, first, again, theta):
+        raise SimulatorError(
+            "The model has noise=, but the simulator has noise of its own: one theta gives "
+            "different outcomes. Return the values without noise, or leave out noise=."
+        )
+    if not is_negligible(runner, first[1::2], mixed[1::2], theta[1::2]):
+        raise SimulatorError(_MIXING)
+
+
+def is_negligible(runner: Runner, solved: Tensor, other: Tensor, theta: Tensor) -> bool:
+    """Whether two results differ by no more than a solver's tolerance, beside the noise."""
+    assert runner.simulator.noise is not None
+    if not (whole := (solved + other).isfinite().flatten(1).all(1)).any():
+        return True
+    (first, metric), (second, _) = (
+        runner.simulator.noise.geometry(values[whole], theta[whole]) for values in (solved, other)
+    )
+    return bool(((first - second).square() * metric).max() < _TOLERANCE**2)
+
+
 def _same(first: Tensor, second: Tensor) -> bool:
     return torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)
 
@@ -53,8 +88,9 @@ def _check_noise(runner: Runner, prior: Prior, design: Tensor, seed: int) -> Non
     if _same(first[:1].expand_as(first), runner.run(theta[:1].repeat(101, 1), design, seed)):
         raise SimulatorError(
             "The simulator has no noise: a theta always gives the same outcomes. One measurement "
-            "would then fix theta exactly, so the EIG has no limit and no design is best. Add your "
-            "measurement noise to the simulator, and do not fix a seed inside it."
+            "would then fix theta exactly, so the EIG has no limit and no design is best. Give your "
+            "measurement noise as noise=lambda mean, theta: Normal(mean, 0.1), or add it in the "
+            "simulator, and do not fix a seed inside it."
         )
     raise SimulatorError(
         "The simulator repeats the same noise in every call, so it must set its own seed. Add an "
@@ -74,11 +110,7 @@ def _check_mixing(runner: Runner, prior: Prior, design: Tensor, seed: int) -> No
     low, high = runner.run_all(jobs)
     signs = (high - low)[~is_company].nan_to_num(0.0).sign().flatten(1)
     if (signs.sum(0).abs() > 5.5 * signs.abs().sum(0).sqrt()).any():
-        raise SimulatorError(
-            "The simulator mixes up particles: the outcomes for one row of theta change with the "
-            "other rows. Take a parameter as theta[:, 0] or theta[..., 0], not theta[0], and do "
-            "not sum or average over rows; or write it for one theta and pass vectorized=False."
-        )
+        raise SimulatorError(_MIXING)
 
 
 def _check_sharing(runner: Runner, theta: Tensor, design: Tensor, count: int, seed: int) -> None:

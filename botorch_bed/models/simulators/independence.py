@@ -8,80 +8,98 @@ from torch import Tensor
 from botorch_bed.core.errors import BudgetError, SimulatorError
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.models.priors import Prior
-from botorch_bed.models.simulators.checks import centred_ranks
+from botorch_bed.models.simulators.checks import centred_ranks, is_negligible
 from botorch_bed.models.simulators.runner import Job, Runner
 
-_SUSPECT, _PROVEN = 3.0, 4.5
+_SUSPECT, _PROVEN, _PLAIN = 3.0, 4.5, 5.5
 # Two scores that sum to this are as unlikely as one that is proof by itself.
 _PROVEN_TOGETHER = 7.8
 _FEWEST_RUNS, _FEWEST_TO_PROVE, _FAILURE_RUNS = 100, 48, 144
 _MOST_PAIRED = 96
-_MOST_PROMISED_ROWS = 48
+_SOLVER_RUNS = 4
+_MOST_ROWS = {False: 2_000_000, True: 250_000}  # in all, by whether independence is promised
 
 SHARED_NOISE = "at one theta, the measurements of a run are correlated"
 SHARED_FAILURE = "a failure at one row takes the other rows with it"
 OTHER_ROWS = "a measurement changes with its place in the design, or with the other rows"
 
 
-def find_coupling(
+def find_couplings(
     runner: Runner, prior: Prior, design: Tensor, spare_rows: Tensor, count: int, seed: int
-) -> str | None:
-    """How the rows of `design` are coupled, or `None` if `count` simulations show no sign of it.
+) -> set[str]:
+    """The ways in which `count` simulations show the rows of `design` to be coupled.
 
-    A sign must show again in three times as many fresh simulations, so false alarms are very rare.
-    `spare_rows`, as many as the design has, are swapped in to see whether the others notice.
+    A sign that is not plain must show again in three times as many fresh simulations, so false
+    alarms are very rare. Half of the rows are put among `spare_rows`, which are at least as many
+    as the design's, to see whether they notice.
     """
-    if len(design) == 1:
-        return None
+    if len(spare_rows) == 1:
+        return set()
     if runner.simulator.on_failure == "missing" and _fail_together(runner, prior, design, seed):
-        return SHARED_FAILURE
+        return {SHARED_FAILURE}
+    if runner.simulator.noise is not None:
+        return _of_solver(runner, prior, design, spare_rows, seed)
     first = _statistics(runner, prior, design, spare_rows, count, split_seed(seed, "suspect"))
-    if not (suspects := [name for name, value in first.items() if value > _SUSPECT]):
-        return None
+    plain = {name[0] for name, value in first.items() if value > _PLAIN}
+    suspects = [name for name, value in first.items() if value > _SUSPECT and name[0] not in plain]
     count = min(3 * count, runner.affordable(6 * count) // 2)
+    if not suspects or (plain and count < _FEWEST_TO_PROVE):
+        return plain
     if count < _FEWEST_TO_PROVE:
         raise BudgetError(
             "Pilot simulations suggest that the measurements affect each other, and "
             f"max_simulations={runner.max_simulations} leaves too few to make sure. Raise it."
         )
     second = _statistics(runner, prior, design, spare_rows, count, split_seed(seed, "prove"))
-    proven = {
+    return plain | {
         name[0]
         for name in suspects
         if second[name] > _PROVEN
         or (second[name] > _SUSPECT and first[name] + second[name] > _PROVEN_TOGETHER)
     }
-    return OTHER_ROWS if OTHER_ROWS in proven else SHARED_NOISE if proven else None
 
 
-def rows_are_independent(
+def couplings_of(
     runner: Runner, prior: Prior, design: Tensor, spare_rows: Tensor, *, promised: bool, seed: int
-) -> bool:
+) -> set[str]:
     """Test at a size that suits the budget, and refuse a model whose promise proves false."""
-    if promised:
-        design, spare_rows = design[:_MOST_PROMISED_ROWS], spare_rows[:_MOST_PROMISED_ROWS]
     most = 500 if promised else 4000
-    count = max(
-        _FEWEST_RUNS,
-        min(
-            most,
-            runner.affordable(100 * most) // (30 if promised else 20),
-            2_000_000 // len(design),
-        ),
-    )
-    count = runner.in_time(count, _FEWEST_RUNS)
-    coupling = find_coupling(runner, prior, design, spare_rows, count, split_seed(seed, "coupling"))
-    if coupling is not None and promised:
+    affordable = runner.affordable(100 * most) // (30 if promised else 20)
+    count = max(_FEWEST_RUNS, min(most, affordable, _MOST_ROWS[promised] // len(spare_rows)))
+    count, seed = runner.in_time(count, _FEWEST_RUNS), split_seed(seed, "coupling")
+    couplings = find_couplings(runner, prior, design, spare_rows, count, seed)
+    if couplings and promised:
         raise SimulatorError(
-            f"The model has independent=True, but pilot simulations show that {coupling}. Remove "
-            "independent=True, or make whatever the measurements share a parameter."
+            f"The model has independent=True, but pilot simulations show that {min(couplings)}. "
+            "Remove independent=True, or make whatever the measurements share a parameter."
         )
-    return coupling is None
+    return couplings
 
 
 def cost_of_test(runner: Runner) -> int:
     """The simulations to keep for the smallest test, and for making sure of what it suspects."""
-    return 2 * _FEWEST_RUNS + _FAILURE_RUNS * (runner.simulator.on_failure == "missing")
+    usual = 2 * (_FEWEST_RUNS if runner.simulator.noise is None else _SOLVER_RUNS)
+    return usual + _FAILURE_RUNS * (runner.simulator.on_failure == "missing")
+
+
+def _rearranged(design: Tensor, spare_rows: Tensor, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A design with half of these rows in other places; where they were, and where they are."""
+    kept = torch.randperm(len(design), generator=generator(seed, "kept"))[: (len(design) + 1) // 2]
+    moved = (kept + len(spare_rows) // 2) % len(spare_rows)
+    return spare_rows.index_copy(0, moved, design[kept]), kept, moved
+
+
+def _of_solver(
+    runner: Runner, prior: Prior, design: Tensor, spare_rows: Tensor, seed: int
+) -> set[str]:
+    """Its values can be compared as they are, and its noise says itself whether it is shared."""
+    noise, theta = runner.simulator.noise, prior.sample(_SOLVER_RUNS, seed)
+    assert noise is not None
+    changed, kept, moved = _rearranged(design, spare_rows, seed)
+    first, second = runner.solve_all([Job(theta, design, seed), Job(theta, changed, seed)])
+    couplings = set() if noise.is_by_row(second.nan_to_num(1.0), theta) else {SHARED_NOISE}
+    mended = first.index_copy(1, kept, second[:, moved])
+    return couplings if is_negligible(runner, first, mended, theta) else couplings | {OTHER_ROWS}
 
 
 def _fail_together(runner: Runner, prior: Prior, design: Tensor, seed: int) -> bool:
@@ -105,12 +123,9 @@ def _statistics(
     runner: Runner, prior: Prior, design: Tensor, spare_rows: Tensor, count: int, seed: int
 ) -> dict[tuple[str, str], float]:
     """Scores that are about standard normal, or smaller, if the rows are independent."""
-    q, num_groups = len(design), max(4, min(8, count // 100))
+    num_groups = max(4, min(8, count // 100))
     size = max(4, count // (2 * num_groups))
-    # The second design has half of the rows in other places, among other rows.
-    kept = torch.randperm(q, generator=generator(seed, "kept"))[: (q + 1) // 2]
-    moved = (kept + q // 2) % q
-    changed = spare_rows.index_copy(0, moved, design[kept])
+    changed, kept, moved = _rearranged(design, spare_rows, seed)
     # Coupling often grows with a parameter, so every other group is from the prior's outskirts.
     thetas = prior.sample(5 * num_groups, seed)
     outer = thetas[prior.distance(thetas).argsort(descending=True)]
@@ -131,17 +146,22 @@ def _statistics(
         (OTHER_ROWS, "most"): _beyond_chance(shifts.abs().max().item(), shifts.numel()),
         (OTHER_ROWS, "all"): _common_shift(together, size),
     }
-    scores = torch.cat([_scores(y) for y in runs])
-    orders = [rows[:, 0].argsort(stable=True) for rows in (design, changed)]
-    in_order = torch.cat([_scores(y[:, orders[i % 2]]) for i, y in enumerate(runs)])
-    products = {
+    sides = [torch.cat([_scores(y) for y in runs[side::2]]) for side in (0, 1)]
+    products = list(map(_products, sides, (design, changed)))
+    for name in products[0]:
+        results[SHARED_NOISE, name] = _self_normalized(torch.cat([own[name] for own in products]))
+    own = sides[len(design) == 1][:, :_MOST_PAIRED, : runs[0].shape[2]]
+    return results | {(SHARED_NOISE, "pair"): _strongest_pair(own)}
+
+
+def _products(scores: Tensor, design: Tensor) -> dict[str, Tensor]:
+    """For each run, sums of products of two rows' scores."""
+    in_order = scores[:, design[:, 0].argsort(stable=True)]
+    return {
         "all": scores.sum(1).square() - scores.square().sum(1),
         "adjacent": (scores[:, 1:] * scores[:, :-1]).sum(1),
         "nearest": (in_order[:, 1:] * in_order[:, :-1]).sum(1),
     }
-    results |= {(SHARED_NOISE, name): _self_normalized(terms) for name, terms in products.items()}
-    own = torch.cat([_scores(y[:, :_MOST_PAIRED])[..., : y.shape[2]] for y in runs[::2]])
-    return results | {(SHARED_NOISE, "pair"): _strongest_pair(own)}
 
 
 def _scores(y: Tensor) -> Tensor:
@@ -152,7 +172,10 @@ def _scores(y: Tensor) -> Tensor:
 
 
 def _self_normalized(terms: Tensor) -> float:
-    return (terms.sum(0).abs() / terms.square().sum(0).sqrt().clamp_min(1e-9)).max().item()
+    """The largest score over the outcomes; then, since they may be many, that of their sum."""
+    terms = torch.cat([terms, terms.unflatten(1, (2, -1)).sum(2)], 1)
+    largest = (terms.sum(0).abs() / terms.square().sum(0).sqrt().clamp_min(1e-9)).max().item()
+    return _beyond_chance(largest, terms.shape[1] // 2 - 1)
 
 
 def _common_shift(together: list[Tensor], size: int) -> float:

@@ -19,9 +19,9 @@ _WORK_OF_A_CALL = 1000
 
 
 class Likelihood(ABC):
-    """log p(y | theta, design), in bounded memory."""
+    """log p(y | theta, design), in bounded memory. One that `simulates` runs a solver."""
 
-    differentiable = False
+    differentiable = simulates = False
 
     @abstractmethod
     def evaluate(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:

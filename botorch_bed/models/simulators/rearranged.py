@@ -19,6 +19,7 @@ class _Derived(Simulator):
             on_failure=simulator.on_failure,
         )
         self.inner, self.numpy = simulator, simulator.numpy
+        self.rows_per_simulation = simulator.rows_per_simulation
 
 
 class SeparateRuns(_Derived):

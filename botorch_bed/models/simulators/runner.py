@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
 from pathlib import Path
 
@@ -22,10 +23,11 @@ from botorch_bed.models.simulators.witness import Recorder
 # Chunks fix the random numbers, so their size must never depend on the number of workers.
 _VECTORIZED_CHUNK = 256
 _LOOPED_CHUNK = 8
+_PAYING: ContextVar["Runner | None"] = ContextVar("the paying runner", default=None)
 
 
 class Runner:
-    """Runs jobs and counts them. One simulation is one theta through up to `q` design rows."""
+    """Runs jobs and counts them. One simulation is one theta through up to `length` rows."""
 
     def __init__(
         self,
@@ -51,6 +53,10 @@ class Runner:
         self._retries = False
         self._kept = 0
         self._seconds_each = 0.0
+
+    @property
+    def length(self) -> int:
+        return max(self.q, self.simulator.rows_per_simulation)
 
     def resolve_seed(self, seed: int | None) -> int:
         """Without a seed, a run that has a cache resumes with the seed that it began with."""
@@ -86,6 +92,15 @@ class Runner:
         finally:
             self.simulator, self.q, self.cache, self.recorder = usual
 
+    @contextmanager
+    def paying(self) -> Iterator[None]:
+        """Within this block, it also runs and counts what a solver's likelihood needs."""
+        token = _PAYING.set(self)
+        try:
+            yield
+        finally:
+            _PAYING.reset(token)
+
     def charge(self, count: int) -> None:
         """Count simulations as spent."""
         self.num_simulations += count
@@ -105,15 +120,32 @@ class Runner:
 
     def run_all(self, jobs: Sequence[Job]) -> list[Tensor]:
         """The outcomes of each job. Giving many at once lets workers share them."""
-        groups = [self._split(job) for job in jobs]
-        blocks = iter(self._run_chunks([chunk for group in groups for chunk in group]))
-        return [torch.cat([next(blocks) for _ in group]) for group in groups]
+        return self._by_chunk(jobs, self._run_chunks)
+
+    def solve_all(self, jobs: Sequence[Job]) -> list[Tensor]:
+        """The same, before any noise that the model declares."""
+        return self._by_chunk(jobs, self._solve_chunks)
 
     def replay(self, chunk: Job) -> Tensor:
         """The outcomes of a chunk that some runner has run before."""
         return self._run_chunks([chunk])[0]
 
+    def _by_chunk(
+        self, jobs: Sequence[Job], run: Callable[[list[Job]], list[Tensor]]
+    ) -> list[Tensor]:
+        groups = [self._split(job) for job in jobs]
+        blocks = iter(run([chunk for group in groups for chunk in group]))
+        return [torch.cat([next(blocks) for _ in group]) for group in groups]
+
     def _run_chunks(self, chunks: list[Job]) -> list[Tensor]:
+        pairs = zip(chunks, self._solve_chunks(chunks), strict=True)
+        outcomes = [self.simulator.observe(y, chunk.theta, chunk.seed) for chunk, y in pairs]
+        if self.recorder is not None:
+            for chunk, y in zip(chunks, outcomes, strict=True):
+                self.recorder.add(chunk, y)
+        return outcomes
+
+    def _solve_chunks(self, chunks: list[Job]) -> list[Tensor]:
         self._require(sum(self._cost(len(chunk.theta), chunk) for chunk in chunks))
         began, before, stacked = time.perf_counter(), self.num_simulations, {}
         try:
@@ -127,14 +159,10 @@ class Runner:
         self._seconds_each = (time.perf_counter() - began) / max(1, self.num_simulations - before)
         # A chunk that failed whole is only as wide as was known at the time.
         width = self.simulator.num_outcomes or 1
-        outcomes = [stacked[index].expand(-1, -1, width) for index in range(len(chunks))]
-        if self.recorder is not None:
-            for chunk, y in zip(chunks, outcomes, strict=True):
-                self.recorder.add(chunk, y)
-        return outcomes
+        return [stacked[index].expand(-1, -1, width) for index in range(len(chunks))]
 
     def _cost(self, count: int, job: Job) -> int:
-        return math.ceil(count * max(1.0, job.design.shape[-2] / self.q))
+        return math.ceil(count * max(1.0, job.design.shape[-2] / self.length))
 
     def _require(self, cost: int) -> None:
         if self.max_simulations is not None and self.num_simulations + cost > self.max_simulations:
@@ -155,9 +183,14 @@ class Runner:
         ]
 
     def _obtain(self, chunks: list[Job]) -> Iterator[tuple[int, Attempt]]:
-        if torch.is_grad_enabled() and any(chunk.design.requires_grad for chunk in chunks):
+        tracked = (chunk.design.requires_grad or chunk.theta.requires_grad for chunk in chunks)
+        if torch.is_grad_enabled() and any(tracked):
             # Neither a worker nor the cache can hand back a gradient.
             return enumerate(self.simulator.attempt(*chunk) for chunk in chunks)
         if self.cache is not None:
             return self.cache.attempt_all(chunks)
         return enumerate(attempt_all(self.simulator, chunks, self.n_jobs))
+
+
+def paying_runner() -> Runner | None:
+    return _PAYING.get()
