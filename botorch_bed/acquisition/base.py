@@ -94,7 +94,12 @@ class Objective(ABC):
         """The first design, unless another beats it on fresh draws that they all share."""
         if (designs == designs[0]).all():
             return 0
-        terms = self.judge(designs, split_seed(self.task.seed, "judging", len(self.task.history)))
+        return self.best_by(self.judged(designs))
+
+    def judged(self, designs: Tensor) -> Tensor:
+        return self.judge(designs, split_seed(self.task.seed, "judging", len(self.task.history)))
+
+    def best_by(self, terms: Tensor) -> int:
         gains = (terms - terms[0]).nan_to_num(-torch.inf)
         doubt = 0.0 if self.is_exact else gains.std(1) / gains.shape[1] ** 0.5 / 2
         return int((gains.mean(1) - doubt).nan_to_num(-torch.inf).argmax())

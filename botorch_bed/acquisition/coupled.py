@@ -12,7 +12,14 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.critics.coupled import CoupledEmulator
-from botorch_bed.critics.coupled.learner import FEWEST_RUNS, first_fit, of_designs, of_rows
+from botorch_bed.critics.coupled.learner import (
+    FEWEST_RUNS,
+    first_fit,
+    is_normal_enough,
+    of_designs,
+    of_one,
+    of_rows,
+)
 from botorch_bed.critics.coupled.network import MOST_VALUES
 from botorch_bed.critics.coupled.runs import DrawDesigns, Runs
 from botorch_bed.critics.coupled.separation import CoupledSeparation
@@ -33,16 +40,18 @@ class CoupledEmulation:
     """
 
     num_simulations: int = 17_000  # where the user sets no limit
+    most_simulations: int = 40_000
     shares: tuple[float, ...] = (0.5, 0.35, 0.15)
-    num_training_steps: int = 2000
-    steps_a_run: float = 0.12  # beside those
+    num_training_steps: int = 1100
+    steps_a_run: float = 0.1  # beside those
 
 
 class qCoupledSeparation(DesignAcquisition):
     """How far apart an emulator of whole runs puts rival thetas: about the EIG, in nats.
 
     A search trains the emulator, unless it is given one. The rows may share noise, or act on each
-    other. `num_anchors` of the `num_draws` thetas play the truth.
+    other. `num_anchors` of the `num_draws` thetas play the truth. With `gives_up`, an emulator
+    whose residuals are far from normal gets one round, and `settle` gives no critic.
     """
 
     def __init__(
@@ -50,7 +59,7 @@ class qCoupledSeparation(DesignAcquisition):
         model: SimulatorModel,
         *,
         emulator: CoupledEmulation | CoupledEmulator | None = None,
-        max_simulations: int | None = None,
+        gives_up: bool = False,
         num_draws: int = 128,
         num_anchors: int = 48,
         X_pending: Tensor | None = None,
@@ -58,7 +67,7 @@ class qCoupledSeparation(DesignAcquisition):
     ) -> None:
         super().__init__(model, X_pending, seed)
         self.source, self.adds_up = emulator or CoupledEmulation(), False
-        self.max_simulations, self.num_draws, self.num_anchors = max_simulations, num_draws, num_anchors
+        self.gives_up, self.num_draws, self.num_anchors = gives_up, num_draws, num_anchors
         self.learned = [self.source] if isinstance(self.source, CoupledEmulator) else []
 
     @concatenate_pending_points
@@ -78,15 +87,20 @@ class qCoupledSeparation(DesignAcquisition):
         self.learned.append(objective.emulator)
         return objective
 
-    def criterion(self, emulator: CoupledEmulator, seed: int, effort: float = 1.0) -> CoupledSeparation:
+    def criterion(
+        self, emulator: CoupledEmulator, seed: int, effort: float = 1.0
+    ) -> CoupledSeparation:
         prior = self.model.prior
         num_anchors = max(8, int(effort * self.num_anchors) * 4 // max(4, prior.dim))
-        sizes = {"num_draws": max(num_anchors, int(effort * self.num_draws)), "num_anchors": num_anchors}
+        sizes = {
+            "num_draws": max(num_anchors, int(effort * self.num_draws)),
+            "num_anchors": num_anchors,
+        }
         return CoupledSeparation(emulator, prior, self.model.targets, **sizes, seed=seed)
 
 
 class CoupledObjective(Objective):
-    is_smooth = True
+    is_smooth = is_fit = True
 
     def __init__(self, acquisition: qCoupledSeparation, task: Task, num_values: int) -> None:
         super().__init__(task, num_values)
@@ -94,9 +108,11 @@ class CoupledObjective(Objective):
         self.plan, self.num_done, self._latest = None, 1, dict[int, CoupledSeparation]()
         if isinstance(source := acquisition.source, CoupledEmulation):
             self.plan, self.efforts = source, (1.0,) * (len(source.shares) - 1)
-            most = acquisition.max_simulations or source.num_simulations
-            self.count = min(most, task.planned(source.num_simulations))
+            self.whole.is_independent()
+            self.count = min(source.most_simulations, task.planned(source.num_simulations))
             source = self._first_fit(source)
+            if acquisition.gives_up and not is_normal_enough(source, task.seed):
+                self.plan, self.efforts, self.is_fit = None, (1.0,), False
         self.emulator = self.critic = source
 
     def terms(self, designs: Tensor, seed: int) -> Tensor:
@@ -123,11 +139,10 @@ class CoupledObjective(Objective):
         if self.plan is not None:
             draw = self._around(self.acquisition.with_pending(design), _RADII[:2])
             self._train(draw, self.plan.shares[-1])
-        return self.emulator
+        return self.emulator if self.is_fit else None
 
     def _first_fit(self, plan: CoupledEmulation) -> CoupledEmulator:
         task, count = self.whole, int(plan.shares[0] * self.count)
-        task.is_independent()
         emulator = None
         if count >= FEWEST_RUNS and task.q <= MOST_VALUES:
             emulator = first_fit(
@@ -153,7 +168,7 @@ class CoupledObjective(Objective):
         task = self.whole
         if task.pilot.rows_disturb:
             if len(radii) == 2 and design is not None:
-                return lambda count, seed: design.expand(count, -1, -1)
+                return of_one(design)
             return of_designs(task.space, task.q, design)
         length = min(task.free_length(), max(task.q, 2 * MOST_VALUES))
         task.pilot.longest_run = length

@@ -163,6 +163,7 @@ class EmulatedObjective(Objective):
             task.model.prior,
             task.space,
             count=count,
+            length=task.free_length() if self.acquisition.tests_rows else task.q,
             short_runs=task.model.independent,
             seed=split_seed(task.seed, "emulator"),
         )

@@ -15,7 +15,7 @@ from botorch_bed.models.simulators import Job
 
 _STEP = 0.1  # of the prior's spread
 _USUAL_SIMULATIONS = 17_000  # where the user sets no limit
-_SEARCH_SHARE, _SOLVER_SEARCH_SHARE = 0.75, 0.88  # the rest is for the final design's regression
+_SEARCH_SHARE, _SOLVER_SEARCH_SHARE = 0.75, 0.8  # the rest is for the final design's regression
 _NUM_REPLICATES, _NUM_COMPARED, _NUM_TWINS = 32, 4, 3
 _SAME_NOISE = 0.1  # the most that its log size changes between designs
 
@@ -64,7 +64,10 @@ class LaplaceObjective(Objective):
             )
         self.seed, self.num_twins = split_seed(task.seed, "paired"), 0
         warped = prior.warp(prior.reference_draws)
-        self.centre, (variances, axes) = warped.mean(0), torch.linalg.eigh(torch.atleast_2d(warped.T.cov()))
+        self.centre, (variances, axes) = (
+            warped.mean(0),
+            torch.linalg.eigh(torch.atleast_2d(warped.T.cov())),
+        )
         self.root = axes * variances.clamp_min(0).sqrt() @ axes.T
         if self.noise is None:
             self._measure_noise()
@@ -104,11 +107,16 @@ class LaplaceObjective(Objective):
     def information(self, designs: Tensor) -> Tensor:
         """`b x N` values, one for each anchor."""
         positions, metric = self._solved(designs) if self.noise else self._paired(designs)
-        slopes = ((positions[:, :, 1:] - positions[:, :, :1]) * metric.sqrt()).nan_to_num(0.0, 0.0, 0.0) / _STEP
+        slopes = ((positions[:, :, 1:] - positions[:, :, :1]) * metric.sqrt()).nan_to_num(
+            0.0, 0.0, 0.0
+        ) / _STEP
         precision = torch.eye(slopes.shape[2]) + slopes @ slopes.mT
         if self.by_target is None:
             return torch.logdet(precision) / 2
-        before, after = self.by_target.mT @ self.by_target, self.by_target.mT @ torch.linalg.solve(precision, self.by_target)
+        before, after = (
+            self.by_target.mT @ self.by_target,
+            self.by_target.mT @ torch.linalg.solve(precision, self.by_target),
+        )
         floor = 1e-9 * torch.eye(before.shape[-1])
         return (torch.logdet(before + floor) - torch.logdet(after + floor)) / 2
 
@@ -116,7 +124,11 @@ class LaplaceObjective(Objective):
         """The middle of the prior, or pairs of draws that mirror each other, and steps from each."""
         prior, targets = self.task.model.prior, self.task.model.targets
         drawn = prior.sample(max(1, count // 2), self.seed)
-        anchors = torch.cat([own := prior.warp(drawn), 2 * self.centre - own]) if count > 1 else self.centre[None]
+        anchors = (
+            torch.cat([own := prior.warp(drawn), 2 * self.centre - own])
+            if count > 1
+            else self.centre[None]
+        )
         steps = _STEP * torch.cat([0 * self.root[:1], self.root])
         low, high = prior.reference_draws.aminmax(dim=0)
         margin = _STEP * self.root.abs().amax(0)
@@ -138,7 +150,10 @@ class LaplaceObjective(Objective):
         values = torch.cat(blocks)
         parts = self.noise.geometry(values.nan_to_num(1.0), theta.repeat(len(designs), 1))
         failed = values.isnan().any(2, keepdim=True)
-        positions, metric = (part.masked_fill(failed, torch.nan).reshape(len(designs), *self.points.shape[:2], -1) for part in parts)
+        positions, metric = (
+            part.masked_fill(failed, torch.nan).reshape(len(designs), *self.points.shape[:2], -1)
+            for part in parts
+        )
         return positions, metric[:, :, :1]
 
     def _paired(self, designs: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,7 +166,11 @@ class LaplaceObjective(Objective):
             # The draws are the same at every design, so their spread scales as the noise does.
             spread = torch.cat([y[:, :, :1], y[:, :, -self.num_twins :]], 2).var(2, keepdim=True)
             if self.usual_spread is None:
-                self.usual_spread = self._run(self.reference[None], list(zip(thetas, seeds, strict=True))[:1] + list(zip(thetas, seeds, strict=True))[-self.num_twins :]).var(2, keepdim=True)
+                self.usual_spread = self._run(
+                    self.reference[None],
+                    list(zip(thetas, seeds, strict=True))[:1]
+                    + list(zip(thetas, seeds, strict=True))[-self.num_twins :],
+                ).var(2, keepdim=True)
             variance = variance * (spread / self.usual_spread).nan_to_num(1.0, 1.0).clamp_min(1e-4)
         return positions, 1 / variance
 

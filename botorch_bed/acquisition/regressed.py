@@ -7,7 +7,7 @@ import torch
 from botorch.utils.transforms import concatenate_pending_points, t_batch_mode_transform
 from torch import Tensor
 
-from botorch_bed.acquisition.base import DesignAcquisition, Objective, RowTable
+from botorch_bed.acquisition.base import DesignAcquisition, Objective, RowTable, UnsuitedError
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
@@ -18,19 +18,19 @@ from botorch_bed.critics.emulator.separation import Separation, SeparationTable
 from botorch_bed.critics.features import row_features
 from botorch_bed.critics.regression import Regression
 from botorch_bed.critics.regression.learner import (
-    MOST_VALUES,
     Sampling,
     fewest_runs,
     learn_regression,
 )
+from botorch_bed.critics.regression.runs import MOST_VALUES
 from botorch_bed.model import SimulatorModel
-from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.independence import cost_of_test
 
 _USUAL_SIMULATIONS = 17_000  # where the user sets no limit
-_FIRST_RUNS, _MOST_RUNS, _MOST_SOLVER_SHARE = 64, 1800, 0.5
+_FIRST_RUNS, _MOST_RUNS = 64, 1800
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_A_VARIABLE = 12, 512, 12
 _VALUES_FOR_NOISE = 100_000
+_MOST_REPEATS, _FEWEST_FOR_A_NETWORK = 4, 1000
 _ENOUGH = 2e-3  # misfit, as a share of the signal's variance
 
 
@@ -46,11 +46,19 @@ class Survey:
     num_draws: int = 1024
     num_anchors: int = 256
 
+    def rounds(self, dim: int) -> tuple[list[float], list[float]]:
+        """Each round's share and radius. Beyond two variables, the later rounds are repeated."""
+        repeats = min(_MOST_REPEATS, max(1, dim - 1))
+        shares = [share / repeats for share in self.shares[1:] for _ in range(repeats)]
+        radii = [r / repeats ** (i / repeats / 2) for r in self.radii[1:] for i in range(repeats)]
+        return [self.shares[0], *shares], [self.radii[0], *radii]
+
 
 class qRegressedSeparation(DesignAcquisition):
     """About the EIG of independent measurements, in nats, from runs that share their noise.
 
-    `optim.Exchange` searches it. A call simulates at the distinct rows of its designs.
+    `optim.Exchange` searches it. A call simulates at the distinct rows of its designs. With
+    `gives_up`, a search raises `UnsuitedError` if its first regression fits badly.
     """
 
     def __init__(
@@ -58,11 +66,12 @@ class qRegressedSeparation(DesignAcquisition):
         model: SimulatorModel,
         *,
         survey: Survey | None = None,
+        gives_up: bool = False,
         X_pending: Tensor | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(model, X_pending, seed)
-        self.survey, self.adds_up = survey or Survey(), True
+        self.survey, self.gives_up, self.adds_up = survey or Survey(), gives_up, True
 
     @concatenate_pending_points
     @t_batch_mode_transform()
@@ -81,15 +90,10 @@ class qRegressedSeparation(DesignAcquisition):
         return RegressedObjective(self, task, self.X_pending)
 
 
-def affordable_rows(task: Task, share: float) -> int:
-    """How many candidate rows this share of the budget can give the fewest useful runs."""
-    return int(share * _measurements(task) / _first_runs(task))
-
-
 def covers_space(task: Task, survey: Survey) -> bool:
     """Whether the first round's rows would be enough to start from, for this many variables."""
-    dim = int((task.space.bounds[0] < task.space.bounds[1]).sum())
-    return affordable_rows(task, survey.shares[0]) >= min(_MOST_ROWS, _ROWS_A_VARIABLE * dim**2)
+    needed = min(_MOST_ROWS // 2, _ROWS_A_VARIABLE * task.space.num_free**2)
+    return survey.shares[0] * _measurements(task) / _first_runs(task) >= needed
 
 
 class RegressedObjective(Objective):
@@ -101,20 +105,26 @@ class RegressedObjective(Objective):
         super().__init__(task, 1)
         self.survey, self.whole = acquisition.survey, task.with_pending(pending)
         self.pending = task.space.fixed[:0] if pending is None else pending.to(task.space.fixed)
-        self.efforts, self.round = (1.0,) * len(self.survey.shares), -1
+        self.shares, self.radii = self.survey.rounds(task.space.num_free)
+        self.efforts, self.round, self.gives_up = (
+            (1.0,) * len(self.shares),
+            -1,
+            acquisition.gives_up,
+        )
         self.measurements, self.spacing = _measurements(task), 1.0
         self.regression: Regression | None = None
         self.latest: SeparationTable | None = None
+        self.first: Separation | None = None
 
     def candidates(self, design: Tensor, seed: int) -> Tensor:
         space, self.round = self.task.space, self.round + 1
-        dim = max(1, int((space.bounds[0] < space.bounds[1]).sum()))
+        dim = max(1, space.num_free)
         count, distinct = self._num_rows(dim), design[len(space.fixed) :].unique(dim=0)
         if self.latest is None or self.regression is None:
             self.spacing = count ** (-1 / dim)
             return space.candidate_rows(count, seed)
         count = max(_FEWEST_ROWS, count - len(distinct))
-        rows, radius = self.regression.rows, self.spacing * self.survey.radii[self.round]
+        rows, radius = self.regression.rows, self.spacing * self.radii[self.round]
         whole = torch.cat([design, self.pending])
         counts = self.regression.places(whole).bincount(minlength=len(rows))
         gains = self.latest.gains(counts, max(1, len(design) // 50)).nan_to_num(-torch.inf)
@@ -122,14 +132,23 @@ class RegressedObjective(Objective):
         gains[(rows[:, None] == known).all(2).any(1)] = -torch.inf
         best = rows[gains.topk(min(count // 6, int(gains.isfinite().sum()))).indices]
         centres = torch.cat([distinct.repeat(max(1, 2 * len(best) // len(distinct)), 1), best])
-        return torch.cat([best, near(space, centres, (radius, 2.5 * radius))(count - len(best), seed)])
+        return torch.cat(
+            [best, near(space, centres, (radius, 2.5 * radius))(count - len(best), seed)]
+        )
 
     def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
-        self.latest = SeparationTable(self._criterion(rows, seed), rows, self.pending)
-        table = self.latest
+        table = SeparationTable(self._criterion(rows, seed), rows, self.pending)
         assert self.regression is not None
+        if self.latest is None and self.gives_up and not self.regression.quality.is_adequate:
+            raise UnsuitedError("A regression does not fit this simulator's outcomes.")
         self.latest = table.at(self.regression.places(torch.cat([rows, self.pending])))
+        self.first = self.first or table.criterion
         return table
+
+    def judge(self, designs: Tensor, seed: int) -> Tensor:
+        """At the nearest of the first round's rows, which cover the space."""
+        assert self.first is not None
+        return torch.stack([self.first.of_design(torch.cat([d, self.pending])) for d in designs])
 
     def terms(self, designs: Tensor, seed: int) -> Tensor:
         criterion = self._criterion(designs.flatten(0, 1), seed)
@@ -143,25 +162,37 @@ class RegressedObjective(Objective):
     def settle(self, design: Tensor) -> Critic | None:
         if not self.whole.is_independent(torch.cat([design, self.pending])):
             return None
-        return self.whole.regress_at(design, by_row=True, earlier=self.regression)
+        found = self.whole.regress_at(design, by_row=True, earlier=self.regression)
+        if found is None or found.quality.is_adequate or not self.gives_up:
+            return found
+        return None if self.task.budget(_FEWEST_FOR_A_NETWORK) >= _FEWEST_FOR_A_NETWORK else found
 
     def _num_rows(self, dim: int) -> int:
         """Few measurements are shared about equally between rows and thetas."""
-        measurements = self.survey.shares[self.round] * self.measurements
-        runs = max(_first_runs(self.task), min(_MOST_RUNS, (0.6, 1.5, 3)[min(2, self.round)] * measurements**0.5))
-        wanted = max(int(measurements / runs), min(self.task.runner.length, _MOST_ROWS))
+        measurements = self.shares[self.round] * self.measurements
+        runs = max(
+            _first_runs(self.task),
+            min(_MOST_RUNS, (0.6, 1.5, 3)[min(2, self.round)] * measurements**0.5),
+        )
+        wanted = max(int(measurements / runs), min(self.task.free_length(), _MOST_ROWS))
         most = min(_MOST_ROWS, max(160 * dim**2, 12 * self.task.model.prior.dim))
         outcomes = self.task.runner.simulator.num_outcomes or 1
-        return max(_FEWEST_ROWS, min(wanted, most, MOST_VALUES // (8 * _first_runs(self.task) * outcomes)))
+        return max(
+            _FEWEST_ROWS, min(wanted, most, MOST_VALUES // (8 * _first_runs(self.task) * outcomes))
+        )
 
     def _criterion(self, rows: Tensor, seed: int) -> Separation:
         task, model, survey = self.whole, self.task.model, self.survey
         rows = torch.cat([rows, self.pending]).unique(dim=0)
         length = task.run_length(rows)
         cost = math.ceil(len(rows) / length) * max(1.0, length / task.runner.length)
-        allowed = survey.shares[self.round] * self.measurements / task.runner.length
+        allowed = self.shares[self.round] * self.measurements / task.free_length()
         fewest = fewest_runs(model.prior, task.runner)
-        most = min(allowed / cost, _MOST_RUNS, MOST_VALUES / len(rows) / (task.runner.simulator.num_outcomes or 1))
+        most = min(
+            allowed / cost,
+            _MOST_RUNS,
+            MOST_VALUES / len(rows) / (task.runner.simulator.num_outcomes or 1),
+        )
         most = task.runner.in_time(max(fewest, int(most)), fewest)
         first = max(_first_runs(task), self.regression.num_runs if self.regression else 0)
         if task.runner.simulator.noise is None:
@@ -182,8 +213,8 @@ class RegressedObjective(Objective):
 
 
 def _measurements(task: Task) -> int:
-    runner: Runner = task.runner
-    return (task.planned(_USUAL_SIMULATIONS) - cost_of_test(runner)) * runner.length
+    runner = task.runner
+    return (task.planned(_USUAL_SIMULATIONS) - cost_of_test(runner)) * task.free_length()
 
 
 def _first_runs(task: Task) -> int:

@@ -24,6 +24,7 @@ from botorch_bed.models.simulators.pilot import Pilot, Sharing, find_sharing, ta
 from botorch_bed.models.slopes import require_gradients
 from botorch_bed.space import DesignSpace
 
+UNLIMITED = 10**6  # simulations, as a default that is no limit
 _FEWEST_SIMULATIONS, _MOST_FOR_A_REGRESSION = 200, 10_000
 
 
@@ -60,6 +61,8 @@ class Task:
     verdicts: list[bool] = field(default_factory=list)  # of the tests of independence so far
     pilot: Pilot = field(default_factory=Pilot)
     known: dict[str, Any] = field(default_factory=dict)  # the outcomes of tests, each run once
+    compares: bool = False  # whether to weigh the final design against an even and a random one
+    note: str = ""  # what that showed, if the user must be told
 
     @classmethod
     def around(cls, model: SimulatorModel, designs: Tensor, seed: int) -> "Task":
@@ -133,7 +136,8 @@ class Task:
 
     def free_length(self) -> int:
         """The most rows that one simulation can give, where they do not disturb each other."""
-        self.is_independent()
+        if self.runner.length > self.q and not self.verdicts:
+            self.is_independent()
         is_safe = self.model.independent or self.known.get("long runs")
         return self.runner.length if is_safe else self.q
 
@@ -159,7 +163,7 @@ class Task:
         count = runner.affordable(_MOST_FOR_A_REGRESSION + self.reserve) - self.reserve
         if count < fewest_runs(prior, runner) or not fits_in_memory(prior, runner, len(rows)):
             return None
-        options = {"by_row": by_row, "room": self.free_length(), "earlier": earlier}
+        options = {"by_row": by_row, "room": by_row and self.free_length(), "earlier": earlier}
         return regress_at(runner, prior, rows, self.sharing().warp, count, self.seed, **options)
 
     def require_gradients(self) -> None:

@@ -4,6 +4,7 @@ Information does not change under such a map, and networks see the same numbers 
 user's units are.
 """
 
+import copy
 from typing import Self
 
 import torch
@@ -54,6 +55,14 @@ class Warp(nn.Module):
         spread = (values - centre).square().nanmean(0).sqrt().nan_to_num(0.0)
         warp.centre, warp.width = centre, _STRAIGHT * spread.where(spread > 0, centre.abs() + 1)
         warp.mean, warp.sd = 0 * warp.mean, warp.sd / _STRAIGHT
+        return warp
+
+    def standardized(self, values: Tensor) -> Self:
+        """A copy of the same shape, which gives these `n x dim` values a mean of 0 and sd of 1."""
+        warp, warped = copy.deepcopy(self), self(values)
+        centre = warped.nanmean(0).nan_to_num(0.0)
+        spread = (warped - centre).square().nanmean(0).sqrt()
+        warp.mean, warp.sd = self.mean + self.sd * centre, self.sd * spread.where(spread > 0, 1.0)
         return warp
 
     def adopt(self, other: "Warp", columns: Tensor) -> None:

@@ -62,9 +62,10 @@ class Surrogate(Critic):
     It takes rows in `space`, and `explored` says that it was trained over all of that, not just at
     some rows. `run_length` is the number of rows in the runs that it learned from. `by_row` says
     that it is a sum over rows, and so is only fitted to rows that have been tested as independent.
+    One that `takes_gaps` leaves out an outcome that is NaN.
     """
 
-    by_row = False
+    by_row = takes_gaps = False
 
     def __init__(self, space: DesignSpace, explored: bool, run_length: int | None) -> None:
         super().__init__()

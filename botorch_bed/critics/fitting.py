@@ -49,7 +49,9 @@ def fit_network(
     train, test = index[~held_out], index[held_out]
     test = test[:: math.ceil(len(test) / (_MOST_HELD_OUT * batch_size))]
     rng = generator(seed, "batches")
-    optimizer = Soap(network.parameters(), rate, decay=min(_MOST_DECAY, _DECAY_EXAMPLES / (worth or count)))
+    optimizer = Soap(
+        network.parameters(), rate, decay=min(_MOST_DECAY, _DECAY_EXAMPLES / (worth or count))
+    )
     weights = [parameter.data for parameter in network.parameters()]
     average = copy.deepcopy(weights)
 

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from botorch_bed.critics.base import Critic
+from botorch_bed.critics.coupled import CoupledEmulator
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.flat import FlatCritic
 from botorch_bed.critics.mixture import MixtureCritic
+from botorch_bed.critics.regression import Regression
 
 _RELEASED: dict[type[Critic], str] = {
     Emulator: "emulator",
     MixtureCritic: "mixture",
     FlatCritic: "flat",
+    Regression: "regression",
+    CoupledEmulator: "coupled",
 }
 
 

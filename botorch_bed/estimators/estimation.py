@@ -16,7 +16,7 @@ from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic, CriticFunction
-from botorch_bed.critics.emulator.first_fit import fit_at
+from botorch_bed.critics.choice import learn_rows, learn_run
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.estimators import ESTIMATORS, TermEstimator
 from botorch_bed.estimators.held_out import bound_terms, summarize
@@ -33,8 +33,6 @@ _ENOUGH_NATS, _ENOUGH_SHARE, _ENOUGH_FOR_LITTLE, _LITTLE = 0.035, 0.005, 0.005, 
 _DEFAULT_BUDGET = 100_000
 # An emulator learns from every row of a run, so it needs fewer runs than a critic of whole ones.
 _EMULATOR_RUNS, _CRITIC_RUNS, _CRITIC_STEPS = 15_000, 40_000, 2000
-# With a promise of independence runs can be short, since only so many measurements are kept.
-_MOST_PROMISED_ROWS = 64
 
 
 @runtime_checkable
@@ -51,10 +49,12 @@ class LowerBound:
     """The default: an importance-sampled contrastive bound, on simulations that no critic saw.
 
     The critic is the model's likelihood if it has one, and is otherwise trained for the design.
-    `num_samples` is the number of held-out runs; by default it suits q and the budget.
+    `num_samples` is the number of held-out runs; by default it suits q and the budget, and with
+    `stops_early` there are no more than make the estimate precise.
     """
 
     num_samples: int | None = None
+    stops_early: bool = False
 
     def estimate(
         self, model: SimulatorModel, design: Tensor, runner: Runner, seed: int
@@ -67,7 +67,8 @@ class LowerBound:
         """Each held-out run's term and ceiling. Designs that get one seed share those runs."""
         reserve = self.num_samples or held_out_size(runner.q, runner.max_simulations)
         critic = model.free_likelihood or learn_critic(model, design, runner, reserve, seed)
-        return held_out_terms(model, critic, design, runner, reserve, seed)
+        stops = self.stops_early and self.num_samples is None
+        return held_out_terms(model, critic, design, runner, reserve, seed, stops_early=stops)
 
 
 @one_thread()
@@ -90,7 +91,8 @@ def estimate_eig(
     rows, seed = as_design(design), resolve_seed(seed)
     runner = Runner(model.simulator, len(rows), max_simulations=max_simulations, n_jobs=n_jobs)
     model.check(runner, rows, split_seed(seed, "checks"))
-    estimate = chosen.estimate(model, rows, runner, seed)
+    with runner.paying():
+        estimate = chosen.estimate(model, rows, runner, seed)
     warn_of_note(estimate)
     return estimate
 
@@ -98,7 +100,7 @@ def estimate_eig(
 def as_estimator(estimator: str | Estimator | None) -> Estimator:
     """The default, the estimator of this name, or a configured one as it is."""
     if estimator is None:
-        return LowerBound()
+        return LowerBound(stops_early=True)
     if isinstance(estimator, str) and estimator in ESTIMATORS:
         return ESTIMATORS[estimator]()
     if isinstance(estimator, Estimator) and not isinstance(estimator, type):
@@ -126,11 +128,11 @@ def learn_critic(
     """The better kind of critic for this simulator, trained on all but `reserve` simulations."""
     seed = split_seed(seed, "critic")
     with runner.keeping(_FEWEST_RUNS):
-        by_row = not couplings_of(
+        couplings = couplings_of(
             runner, model.prior, design, design.roll(1, 0), promised=model.independent, seed=seed
         )
     count = min(
-        runner.affordable(_DEFAULT_BUDGET) - reserve, _EMULATOR_RUNS if by_row else _CRITIC_RUNS
+        runner.affordable(_DEFAULT_BUDGET) - reserve, _CRITIC_RUNS if couplings else _EMULATOR_RUNS
     )
     if count < 2 * _FEWEST_RUNS:
         raise BudgetError(
@@ -138,9 +140,13 @@ def learn_critic(
             "Allow at least 1,000."
         )
     count = runner.in_time(count, 2 * _FEWEST_RUNS)
-    if by_row:
-        length = min(len(design), _MOST_PROMISED_ROWS) if model.independent else len(design)
-        return fit_at(runner, model.prior, design, count, length, seed)
+    if not couplings:
+        return learn_rows(runner, model.prior, design, count, seed, promised=model.independent)
+    before = runner.num_simulations
+    if surrogate := learn_run(runner, model.prior, design, couplings, count, seed):
+        return surrogate
+    if runner.max_simulations is not None:
+        count -= runner.num_simulations - before
     return CriticRecipe().fit(
         runner, model.prior, model.targets, design, count=count, seed=seed, num_steps=_CRITIC_STEPS
     )

@@ -23,7 +23,7 @@ _SHORT_SECONDS, _SECONDS_A_VALUE = 10.0, 1e-4
 _MOST_SCORES = 1e8  # of single measurements against shared draws
 # With no local fit the shared draws alone set the ceiling, so there are more of them.
 _SHARED_WITH_FITS, _SHARED_ALONE = (256, 2048), (2048, 16_384)
-_LIGHT, _HARMLESS, _FIRST_AT_ONCE = {"num_shared": 48, "num_starts": 48, "num_own": 64}, 0.025, 48
+_LIGHT, _HARMLESS, _FIRST_AT_ONCE = {"num_shared": 48, "num_starts": 96, "num_own": 64}, 0.025, 48
 _USUAL_RUNS = 1000  # fewer runs buy no more draws each, so a small estimate stays cheap
 _NUM_TARGET_DRAWS = 16_384
 _DOUBT = 0.002

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.base import Surrogate
-from botorch_bed.critics.emulator.first_fit import FEWEST_TO_FIT, among, fit_at
+from botorch_bed.critics.choice import learn_rows
+from botorch_bed.critics.emulator.first_fit import FEWEST_TO_FIT, among
 from botorch_bed.inference.diagnostics import check_size, is_unusual, posterior_error, report_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
@@ -18,6 +19,7 @@ from botorch_bed.space import Design
 GROWTH_BETWEEN_CHECKS = 1.3
 _FIT_RUNS, _CHECK_RUNS, _REFINE_RUNS = 15_000, 1000, 6000
 _TOLERANCE = 0.12  # in the posterior's standard deviations
+_MOST_LEFT, _FOR_A_CRITIC = 0.4, 6000
 _MOST_REFINEMENTS = 4
 
 
@@ -42,7 +44,9 @@ def infer_by_emulator(
     with runner.using(q=len(rows if run is None else run)):
         if emulator is None or not known:
             count = min(runner.affordable(2 * _FIT_RUNS) // 2, _FIT_RUNS)
-            fresh = fit_at(runner, belief.base, rows, count, runner.q, split_seed(seed, "fit"))
+            fresh = learn_rows(
+                runner, belief.base, rows, count, split_seed(seed, "fit"), promised=run is None
+            )
             belief, emulator = _rescored(belief, emulator, fresh, seed), fresh
         posterior = belief.updated(Evidence(emulator, design, y, emulator.by_row), seed)
         due = not known or _check_number(len(rows)) > _check_number(len(earlier))
@@ -52,11 +56,38 @@ def infer_by_emulator(
         return verified(runner, posterior, emulator, checked, seed)
 
 
+def infer_by_run(
+    runner: Runner, belief: Posterior, emulator: Surrogate, design: Design, y: Tensor, seed: int
+) -> tuple[Posterior, Surrogate] | None:
+    """Add a run of coupled rows, unless the emulator stays wrong and a critic could do better."""
+    posterior = belief.updated(Evidence(emulator, design, y), seed)
+    spare = runner.affordable(0) // 2 * (runner.affordable(_FOR_A_CRITIC) >= _FOR_A_CRITIC)
+    with runner.keeping(spare):
+        posterior, refined, error = refined_until_right(
+            runner, posterior, emulator, design.rows, seed
+        )
+    if error > _MOST_LEFT and runner.affordable(_FOR_A_CRITIC) >= _FOR_A_CRITIC // 2:
+        return None
+    report_error(error, was_refined=refined is not emulator)
+    return posterior, refined
+
+
 def verified(
     runner: Runner, posterior: Posterior, emulator: Surrogate, checked: Tensor, seed: int
 ) -> tuple[Posterior, Surrogate]:
     """Check the emulator at the rows `checked`; refine it, on runs of `runner.q`, if need be."""
-    rows = rows_under(posterior, emulator)
+    posterior, refined, error = refined_until_right(runner, posterior, emulator, checked, seed)
+    report_error(error, was_refined=refined is not emulator)
+    return posterior, refined
+
+
+def refined_until_right(
+    runner: Runner, posterior: Posterior, emulator: Surrogate, checked: Tensor, seed: int
+) -> tuple[Posterior, Surrogate, float]:
+    """The same, with the error that is left, in the posterior's standard deviations."""
+    draw_rows = among(rows_under(posterior, emulator))
+    if not emulator.by_row:
+        draw_rows = lambda count, _: checked.repeat(count // len(checked), 1)  # noqa: E731
     for attempt in range(_MOST_REFINEMENTS + 1):
         own_seed = split_seed(seed, "refine", attempt)
         theta = posterior.sample(check_size(runner, _CHECK_RUNS), own_seed)
@@ -64,15 +95,13 @@ def verified(
         error = posterior_error(emulator, posterior, theta, y, checked)
         count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) * 3 // 4)
         # Each further refinement gains less, so it takes a larger error to earn one.
-        if error < _TOLERANCE * (1 + attempt / 2):
-            break
-        if attempt == _MOST_REFINEMENTS or count < FEWEST_TO_FIT:
-            report_error(error, was_refined=attempt > 0)
+        is_right = error < _TOLERANCE * (1 + attempt / 2)
+        if is_right or attempt == _MOST_REFINEMENTS or count < FEWEST_TO_FIT:
             break
         around = posterior.widened(count, own_seed)
-        refined = emulator.refined(runner, posterior.base, around, among(rows), own_seed)
+        refined = emulator.refined(runner, posterior.base, around, draw_rows, own_seed)
         posterior, emulator = _rescored(posterior, emulator, refined, own_seed), refined
-    return posterior, emulator
+    return posterior, emulator, error
 
 
 def rows_under(belief: Posterior, emulator: Surrogate | None) -> Tensor:

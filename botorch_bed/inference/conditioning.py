@@ -11,8 +11,9 @@ from botorch_bed.core.arrays import ArrayLike, as_float64, as_observation
 from botorch_bed.core.errors import BedWarning, InputError
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.base import Critic, Surrogate
+from botorch_bed.critics.choice import learn_run
 from botorch_bed.inference.by_critic import infer_by_critic
-from botorch_bed.inference.by_emulator import infer_by_emulator
+from botorch_bed.inference.by_emulator import infer_by_emulator, infer_by_run
 from botorch_bed.inference.diagnostics import find_outlier
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
@@ -24,6 +25,7 @@ from botorch_bed.models.simulators.independence import couplings_of
 from botorch_bed.space import Design
 
 _PREDICTIVE_RUNS, _FEWEST_PREDICTIVE = 100, 8
+_FIT_RUNS = 15_000
 
 
 @dataclass(frozen=True)
@@ -93,20 +95,24 @@ def condition(
         if likelihood is not None and whole_rows and not runs.cuts_a_run(taken):
             evidence = Evidence(likelihood, runs[taken], y[taken], by_row=independent)
             posterior, learned = belief.updated(evidence, seed), critic
-        elif whole_rows and _is_by_row(runner, prior, design, independent, emulator, critic, seed):
-            reusable = critic if isinstance(critic, Surrogate) else emulator
-            if reusable and not reusable.covers_runs(len(design), promised=independent):
-                reusable = None
-            posterior, learned = infer_by_emulator(
-                runner,
-                belief,
-                reusable,
-                runs[taken],
-                y[taken],
-                run=None if independent else design,
-                defer=defer_check and independent,
-                seed=seed,
+        elif (
+            whole_rows
+            and isinstance(critic, Surrogate | None)
+            and (
+                found := _by_surrogate(
+                    runner,
+                    prior,
+                    belief,
+                    observation,
+                    critic or emulator,
+                    is_tested=critic is not None or independent,
+                    independent=independent,
+                    defer=defer_check and independent,
+                    seed=seed,
+                )
             )
+        ):
+            posterior, learned = found
         else:
             usable = (
                 critic is not None
@@ -134,19 +140,36 @@ def _predict(runner: Runner, design: Tensor, count: int, seed: int, belief: Prio
     return runner.run(belief.sample(count, seed), design, seed)
 
 
-def _is_by_row(
+def _by_surrogate(
     runner: Runner,
     prior: Prior,
-    design: Tensor,
-    promised: bool,
-    emulator: Surrogate | None,
-    critic: Critic | None,
+    belief: Posterior,
+    observation: Observation,
+    known: Surrogate | None,
+    *,
+    is_tested: bool,
+    independent: bool,
+    defer: bool,
     seed: int,
-) -> bool:
-    if critic is not None:
-        return isinstance(critic, Surrogate)
-    if promised and emulator is not None:
-        return True
-    return not couplings_of(
-        runner, prior, design, design.roll(1, 0), promised=promised, seed=seed
-    )
+) -> tuple[Posterior, Surrogate] | None:
+    """From a learned likelihood, if one suits these rows. `known` is one that may serve again."""
+    runs, y, taken = observation.design, observation.y, ~observation.skipped.any(1)
+    design, couplings = runs.rows, set[str]()
+    if known and not known.covers_runs(len(design), promised=independent):
+        known = None
+    if known and not known.by_row and not known.covers_rows(design):
+        known = None
+    if not (known and (is_tested or not known.by_row)):
+        spare = design.roll(1, 0)
+        couplings = couplings_of(runner, prior, design, spare, promised=independent, seed=seed)
+    if not couplings and (known is None or known.by_row):
+        run = None if independent else design
+        return infer_by_emulator(
+            runner, belief, known, runs[taken], y[taken], run=run, defer=defer, seed=seed
+        )
+    if known is None or known.by_row:
+        count = runner.affordable(2 * _FIT_RUNS) * 2 // 3
+        known = learn_run(runner, belief.base, design, couplings, count, split_seed(seed, "fit"))
+    if known is None or not (taken.all() or known.takes_gaps):
+        return None
+    return infer_by_run(runner, belief, known, runs, y, seed)

@@ -102,7 +102,9 @@ class Contrast(NamedTuple):
         return [self.shared] if self.own is None else [self.shared, self.own]
 
 
-def fit_posteriors(score: Scorer, prior: Prior, seed: int, num_starts: int = _NUM_STARTS) -> Gaussians:
+def fit_posteriors(
+    score: Scorer, prior: Prior, seed: int, num_starts: int = _NUM_STARTS
+) -> Gaussians:
     """A normal approximation to each outcome's posterior, in the prior's warped coordinates."""
     starts = prior.sample(num_starts, split_seed(seed, "starts"))
     # Among many parameters, no draw is as near to most others as the middle is.

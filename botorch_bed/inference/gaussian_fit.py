@@ -18,7 +18,7 @@ _LEAST_SD_A_MOVE = 0.1
 # The rounds end once few of the fits still change by this many nats.
 _UNSETTLED, _UNSETTLED_SHARE = 1.5, 0.05
 _IMPOSSIBLE = -30.0  # stands in for -inf, which no quadratic can fit
-_FEW_PARAMETERS = 5  # with more, a curvature costs many slopes
+_FEW_PARAMETERS = 3  # with more, a curvature costs many slopes
 _LENGTHS = (1.6, 1.0, 0.5, 0.15, 0.03)
 _VALUES_AT_ONCE = 2_000_000
 

@@ -4,9 +4,18 @@ from collections.abc import Callable
 
 from botorch_bed.acquisition.task import Checkpoint, Task
 from botorch_bed.core.errors import InputError
+from botorch_bed.methods.auto import Auto
 from botorch_bed.methods.base import Found, Method
 from botorch_bed.methods.baselines import EvenDesign, MineBO, MineSGD, PaperSAGABED, RandomDesign
-from botorch_bed.methods.recipes import SAGABED, Auto, EmulatorDesign, CoupledDesign, LaplaceDesign, LikelihoodDesign, Recipe, RegressionDesign
+from botorch_bed.methods.recipes import (
+    SAGABED,
+    EmulatorDesign,
+    CoupledDesign,
+    LaplaceDesign,
+    LikelihoodDesign,
+    Recipe,
+    RegressionDesign,
+)
 from botorch_bed.mi_bounds import BOUNDS
 from botorch_bed.optim import OPTIMIZERS, Optimizer
 

@@ -6,12 +6,14 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from botorch_bed.acquisition.base import DesignAcquisition
+from botorch_bed.acquisition.base import DesignAcquisition, Objective
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.optim import Optimizer
-from botorch_bed.optim.blocks import sorted_design
+from botorch_bed.optim.blocks import Blocks, sorted_design
+
+_MOST_COMPARED, _NO_LEAD = 100, 0.002  # distinct rows, and a share of the value
 
 
 class Found(NamedTuple):
@@ -46,10 +48,38 @@ def run(
     task.begin(name)
     ends, objective = optimizer.search(acquisition, task, torch.stack([s.design for s in starts]))
     finalists = ends if keep is None else torch.cat([keep.design[None], ends])
-    design = finalists[objective.best_of(finalists)]
+    if task.compares and settle and not acquisition.is_local:
+        design = _best_and_compared(objective, finalists)
+    else:
+        design = finalists[objective.best_of(finalists)]
     name = next((start.method for start in starts if torch.equal(start.design, design)), name)
     critic = objective.settle(design) if settle else None
     return Found(sorted_design(task.space, design) if objective.adds_up else design, name, critic)
+
+
+def _best_and_compared(objective: Objective, finalists: Tensor) -> Tensor:
+    """The best of them. The task gets a note if an even or a random design seems as good."""
+    task, space = objective.task, objective.task.space
+    finalists = finalists[:1] if (finalists == finalists[0]).all() else finalists
+    plain = {
+        "an evenly spaced": space.evenly_spaced(task.q),
+        "a random": space.sample(task.q, split_seed(task.seed, "baseline")),
+    }
+    if objective.adds_up:
+        plain = {k: Blocks.thinned(space, d, _MOST_COMPARED).design() for k, d in plain.items()}
+    terms = objective.judged(torch.cat([finalists, torch.stack(list(plain.values()))]))
+    best, task.note = objective.best_by(terms[: len(finalists)]), ""
+    for name, theirs in zip(plain, terms[len(finalists) :], strict=True):
+        lead = (terms[best] - theirs).double()
+        doubt = 0.0 if objective.is_exact else lead.std().item() / len(lead) ** 0.5
+        if terms.any() and lead.mean() <= max(doubt, _NO_LEAD * terms[best].mean().abs().item()):
+            task.note = (
+                f"This design is no better than {name} one, as far as the search can tell: its "
+                f"lead is {lead.mean():.3f} ± {doubt:.3f} nats. Either the design hardly matters "
+                "here, or the search needs more simulations."
+            )
+            break
+    return finalists[best]
 
 
 def random_starts(task: Task, count: int) -> list[Found]:

@@ -94,8 +94,10 @@ def optimize_design(
         task = Task(
             model, space, q, runner, runner.resolve_seed(seed), reserve, paced, shown, began
         )
+        task.compares = True
         try:
-            result = _search_and_judge(task, searcher, seconds)
+            with runner.paying():
+                result = _search_and_judge(task, searcher, seconds)
         except KeyboardInterrupt:
             if not task.history:
                 raise
@@ -108,6 +110,8 @@ def optimize_design(
         warnings.warn(message, BedWarning, stacklevel=3)
     else:
         warn_of_note(result.eig)
+        if result.note and not result.eig.note:
+            warnings.warn(result.note, BedWarning, stacklevel=3)
     return result
 
 
@@ -183,6 +187,8 @@ def _result(
         found.critic,
         task.history,
         timed_out,
+        pilot=task.pilot,
+        note=task.note,
     )
 
 

@@ -1,6 +1,5 @@
 """The library's own methods, each a choice of critic, bound and optimizer."""
 
-import time
 from dataclasses import dataclass, replace
 
 from botorch_bed.acquisition import qMutualInformation, qSeparation
@@ -14,25 +13,28 @@ from botorch_bed.acquisition.mutual_information import USUAL_EMULATION, CriticCh
 from botorch_bed.acquisition.regressed import Survey, qRegressedSeparation
 from botorch_bed.acquisition.coupled import CoupledEmulation, qCoupledSeparation
 from botorch_bed.acquisition.laplace import qLaplace
-from botorch_bed.acquisition.task import Task
-from botorch_bed.core.clock import cut_short, seconds_left
+from botorch_bed.acquisition.task import UNLIMITED, Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import check_count
 from botorch_bed.critics import MixtureCritic
+from botorch_bed.critics.coupled import CoupledEmulator
 from botorch_bed.critics.emulator.learner import Emulation
 from botorch_bed.methods.base import Found, random_starts, run
 from botorch_bed.mi_bounds import SMILE, Bound
 from botorch_bed.models.simulators.independence import cost_of_test
-from botorch_bed.optim import CoordinateSearch, Exchange, GradientAscent, GuidedAscent, GuidedES, Optimizer
+from botorch_bed.optim import (
+    CoordinateSearch,
+    Exchange,
+    GradientAscent,
+    GuidedAscent,
+    GuidedES,
+    Optimizer,
+)
 
-_UNLIMITED = 10**6
 _FEWEST_STEPS = 8
-# Of the time that the emulator's start took. With less, a half-trained critic would spoil it.
-_TIME_TO_CLIMB = 2.0
 _MOST_FOR_A_START = 20_000  # simulations
-_FEWEST_FOR_A_START, _FEWEST_FOR_A_RESTART = 5000, 3000  # simulations
-# Shares of a limited budget for the emulator: if its rows may yet prove coupled, and if they have.
-_UNPROMISED_SHARE, _COUPLED_SHARE = 2 / 3, 0.25
+_FEWEST_FOR_A_RESTART = 3000  # simulations
+COUPLED_SHARE = 0.25  # of a limited budget, for a start that takes coupled rows as independent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +56,7 @@ class Recipe:
         acquisition = qMutualInformation(
             task.model, critic=self.critic, bound=self.bound, seed=task.seed
         )
-        most = 1 if acquisition.is_local else task.budget(_UNLIMITED) // _FEWEST_FOR_A_RESTART
+        most = 1 if acquisition.is_local else task.budget(UNLIMITED) // _FEWEST_FOR_A_RESTART
         count = max(1, min(self.num_restarts, most))
         starts = [*given, *random_starts(task, count)][:count]
         name = self.name or f"{type(self.bound).__name__}+{type(self.optimizer).__name__}"
@@ -121,7 +123,7 @@ class EmulatorDesign:
 
         With `num_rounds` it is cut short, as a start for another search.
         """
-        most = int(share * task.budget(_UNLIMITED))
+        most = int(share * task.budget(UNLIMITED))
         scale = min(1.0, task.q / self.ample_rows) ** 0.5
         radii = tuple(scale * radius for radius in self.emulator.focus_radii)
         plan = replace(self.emulator, focus_radii=radii)
@@ -149,8 +151,10 @@ class RegressionDesign:
     survey: Survey = Survey()
     optimizer: Optimizer = Exchange()
 
-    def search(self, task: Task) -> Found:
-        acquisition = qRegressedSeparation(task.model, survey=self.survey, seed=task.seed)
+    def search(self, task: Task, *, gives_up: bool = False) -> Found:
+        acquisition = qRegressedSeparation(
+            task.model, survey=self.survey, gives_up=gives_up, seed=task.seed
+        )
         found = run("regression", acquisition, self.optimizer, task, random_starts(task, 1))
         return found._replace(method="regression")
 
@@ -160,11 +164,24 @@ class CoupledDesign:
     """Coordinate moves on the separation criterion, under an emulator of whole runs."""
 
     emulator: CoupledEmulation = CoupledEmulation()
-    optimizer: Optimizer = CoordinateSearch(num_sweeps=3, num_trials=10)
+    optimizer: Optimizer = CoordinateSearch(
+        num_jumps=6, num_restarts=1, num_kicks=0, most_values=400
+    )
 
-    def search(self, task: Task) -> Found:
-        acquisition = qCoupledSeparation(task.model, emulator=self.emulator, seed=task.seed)
-        return run("coupled", acquisition, self.optimizer, task, random_starts(task, 1))
+    def search(self, task: Task, *given: Found, gives_up: bool = False) -> Found:
+        kept = task.model.emulator if self.is_trained(task) else None
+        acquisition = qCoupledSeparation(
+            task.model,
+            emulator=kept if isinstance(kept, CoupledEmulator) else self.emulator,
+            gives_up=gives_up,
+            seed=task.seed,
+        )
+        starts = list(given) or random_starts(task, 1)
+        return run("coupled", acquisition, self.optimizer, task, starts)._replace(method="coupled")
+
+    def is_trained(self, task: Task) -> bool:
+        """Whether an earlier round has left the model an emulator that serves."""
+        return isinstance(task.model.surrogate_for(task.space, task.q), CoupledEmulator)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,7 +192,8 @@ class LaplaceDesign:
 
     def search(self, task: Task) -> Found:
         acquisition = qLaplace(task.model, seed=task.seed)
-        return run("laplace", acquisition, self.optimizer, task, random_starts(task, 1))
+        found = run("laplace", acquisition, self.optimizer, task, random_starts(task, 1))
+        return found._replace(method="laplace")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,7 +213,7 @@ class LikelihoodDesign:
     emulator: EmulatorDesign = EmulatorDesign()
     strategy: GuidedES = GuidedES(radius=0.02)
 
-    def search(self, task: Task) -> Found:
+    def search(self, task: Task, start: Found | None = None) -> Found:
         if task.model.likelihood is None:
             raise InputError(
                 'method="likelihood" needs a model with a likelihood. Pass log_likelihood=, or use '
@@ -204,9 +222,9 @@ class LikelihoodDesign:
         by_row, route = task.is_independent(), route_for(task)
         # Fine placing is wasted where a pathwise gradient follows, or where rows are coupled.
         num_rounds = 1 if not by_row else 2 if route == "pathwise" else 3
-        share = 1.0 if by_row else _COUPLED_SHARE
-        best = self.emulator.explore(task, share=share, num_rounds=num_rounds)
-        spare = task.budget(_UNLIMITED) - PILOT_SIMULATIONS
+        share = 1.0 if by_row else COUPLED_SHARE
+        best = start or self.emulator.explore(task, share=share, num_rounds=num_rounds)
+        spare = task.budget(UNLIMITED) - PILOT_SIMULATIONS
         if spare < 2 * _FEWEST_STEPS * FEWEST_TERMS + cost_of_test(task.runner):
             return best
         by_row = by_row and (task.model.independent or task.is_independent(best.design))
@@ -225,30 +243,3 @@ class LikelihoodDesign:
                 )
             best = run("likelihood", bound, optimizer, task, [best, *starts], keep=best)
         return best
-
-
-@dataclass(frozen=True, kw_only=True)
-class Auto:
-    """The likelihood if there is one, else the emulator if rows are independent, else SAGABED."""
-
-    likelihood: LikelihoodDesign = LikelihoodDesign()
-    emulator: EmulatorDesign = EmulatorDesign()
-    coupled: SAGABED = SAGABED(emulator=None, num_restarts=3)
-
-    def search(self, task: Task) -> Found:
-        if task.model.likelihood is not None:
-            return self.likelihood.search(task)
-        if task.model.independent:
-            return self.emulator.search(task)
-        starts = []
-        if task.is_independent():
-            starts = [self.emulator.explore(task, share=_UNPROMISED_SHARE, tested=True)]
-            if task.is_independent():
-                return starts[0]
-        elif task.budget(_UNLIMITED) >= _FEWEST_FOR_A_START:
-            starts = [self.emulator.explore(task, share=_COUPLED_SHARE, num_rounds=1)]
-        if starts and seconds_left() < _TIME_TO_CLIMB * (time.perf_counter() - task.began):
-            cut_short()
-            return starts[0]
-        even = Found(task.space.evenly_spaced(task.q), "even")
-        return self.coupled.recipe().search(task, *starts, even)

@@ -23,6 +23,7 @@ from botorch_bed.methods import Checkpoint
 from botorch_bed.methods.storage import another_model, read_result, write_result
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
+from botorch_bed.models.simulators.pilot import Pilot
 from botorch_bed.models.simulators.witness import Recorder, Witness
 from botorch_bed.space import Design, DesignSpace
 
@@ -38,6 +39,7 @@ class DesignResult:
     `design` is `q x d`, in the user's units. `eig` is a lower bound from fresh simulations, unless
     the run was `interrupted`. `method` names the method that ran, and `timed_out` says that
     `max_seconds` cut it short. `witness` has the runs by which its simulator is known again.
+    `pilot` says what pilot runs found, and `note` whether the design seems no better than a plain one.
     """
 
     design: Tensor
@@ -52,6 +54,8 @@ class DesignResult:
     history: list[Checkpoint] = field(repr=False)
     timed_out: bool = False
     witness: Witness | None = field(default=None, repr=False)
+    pilot: Pilot = field(default_factory=Pilot)
+    note: str = ""
 
     @property
     def run(self) -> Tensor:
@@ -173,7 +177,9 @@ class DesignResult:
         runner = Runner(model.simulator, len(design), recorder=recorder)
         count = held_out_size(len(design), None)
         model.check(runner, design, split_seed(self.seed, "checks"))
-        critic = None if model.free_likelihood else learn_critic(model, design, runner, count, self.seed)
+        critic = (
+            None if model.free_likelihood else learn_critic(model, design, runner, count, self.seed)
+        )
         scorer = model.free_likelihood or critic
         assert scorer is not None
         return replace(

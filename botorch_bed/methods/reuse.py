@@ -1,13 +1,13 @@
 """Designing on an emulator that lasts from one round to the next."""
 
 from dataclasses import dataclass
-from typing import cast
 
 from botorch_bed.acquisition import qSeparation
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.emulator.first_fit import anywhere, first_fit
+from botorch_bed.critics.regression.learner import outgrows_network
 from botorch_bed.methods.base import Found, random_starts, run
 from botorch_bed.methods.recipes import EmulatorDesign
 from botorch_bed.optim import Exchange
@@ -30,6 +30,14 @@ class ReusedEmulator:
     def applies(task: Task) -> bool:
         """A run of one row has nothing to be coupled with, so it needs no promise."""
         return task.model.independent or task.q == 1 or _usable(task) is not None
+
+    @staticmethod
+    def is_best(task: Task) -> bool:
+        """Whether "auto" should use it. A regression is refitted sooner than a network learns."""
+        simulator = task.runner.simulator
+        if simulator.num_outcomes is None:
+            task.runner.run(task.model.prior.sample(1, task.seed), task.space.sample(task.q, 0), 0)
+        return not outgrows_network(task.model.prior, task.runner)
 
     def search(self, task: Task) -> Found:
         method = _QUICK if task.q - len(task.space.fixed) <= _FEW_ROWS else self.method
@@ -74,4 +82,5 @@ class ReusedEmulator:
 
 
 def _usable(task: Task) -> Emulator | None:
-    return cast(Emulator | None, task.model.surrogate_for(task.space, task.q))
+    kept = task.model.surrogate_for(task.space, task.q)
+    return kept if isinstance(kept, Emulator) else None

@@ -257,12 +257,16 @@ class DesignLoop:
         space.check(total := len(self._pending) + q)
         model = self._model.over(self._pending + Design.one_run(torch.zeros(q, space.dim)))
         task = Task(model, space, total, self._runner(model, total), seed)
-        if isinstance(method, Auto | EmulatorDesign) and ReusedEmulator.applies(task):
+        reuses = isinstance(method, Auto | EmulatorDesign) and ReusedEmulator.applies(task)
+        if reuses and (isinstance(method, EmulatorDesign) or ReusedEmulator.is_best(task)):
             found = ReusedEmulator(
                 method if isinstance(method, EmulatorDesign) else EmulatorDesign()
             ).search(task)
         else:
+            task.compares = q > 1
             found = search(task, method)
+            if task.note:
+                warnings.warn(task.note, BedWarning, stacklevel=4)
         self.num_simulations += task.runner.num_simulations
         # What was learned from several coupled runs as one design holds for no other design.
         if model is self._model:

@@ -17,9 +17,11 @@ from botorch_bed.core.files import read_bytes, read_with_part, saving_in, write_
 from botorch_bed.core.seeding import seeded
 from botorch_bed.critics import Critic
 from botorch_bed.critics.kinds import class_of, kind_of
+from botorch_bed.critics.regression import Regression
 from botorch_bed.methods import Checkpoint
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Job
+from botorch_bed.models.simulators.pilot import Pilot
 from botorch_bed.models.simulators.witness import Sample, Witness
 from botorch_bed.space import DesignSpace
 
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 ENVELOPE = Envelope(2, "Restore it from a copy, or run the design again.")
 RECORD = "result.json"
-_PLAIN_FIELDS = ("num_simulations", "method", "seed", "interrupted", "timed_out")
+_PLAIN_FIELDS = ("num_simulations", "method", "seed", "interrupted", "timed_out", "note")
 _MOST_SAVED_VALUES = 2_000_000
 _NUM_LANDMARKS = 32
 
@@ -52,6 +54,7 @@ def result_files(folder: Path, result: "DesignResult") -> dict[Path, bytes]:
     record = {name: getattr(result, name) for name in _PLAIN_FIELDS} | {
         "design": result.design.tolist(),
         "eig": asdict(result.eig),
+        "pilot": asdict(result.pilot),
         "space": result.space.to_dict(),
         "model": _describe(result.model) | {"landmarks": _landmarks(result.model)},
         "critic": None if critic is None else _describe_critic(critic),
@@ -101,6 +104,7 @@ def read_result(folder: Path, model: SimulatorModel, *, design_only: bool) -> di
     return {name: record[name] for name in _PLAIN_FIELDS} | {
         "design": torch.tensor(record["design"], dtype=space.dtype),
         "eig": Estimate(**record["eig"]),
+        "pilot": Pilot(**record["pilot"]),
         "model": model,
         "space": space,
         "critic": critic,
@@ -133,7 +137,7 @@ def _parse(folder: Path, content: bytes) -> dict[str, Any]:
     if version == 1:
         record |= {"timed_out": False, "witness": None}
         record["model"]["landmarks"] = None
-    return record
+    return {"pilot": {}, "note": ""} | record
 
 
 def _describe_critic(critic: Critic) -> dict[str, Any]:
@@ -165,6 +169,8 @@ def _rebuild_critic(
     critic.load_state_dict(
         {k.removeprefix("critic."): v for k, v in tensors.items() if k.startswith("critic.")}
     )
+    if isinstance(critic, Regression):
+        critic.noise = model.simulator.noise
     return critic.bound_to(model.prior, model.targets if saved["targeted"] else None)
 
 

@@ -1,6 +1,8 @@
 """Coordinate exchange: one value of a design at a time, for acquisitions with little noise."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,24 +14,32 @@ from botorch_bed.critics.coupled.learner import of_designs
 from botorch_bed.optim.ascent import UnitAscent
 from botorch_bed.optim.base import TIME_SHARE, Optimizer, steps
 
-_SCREENED_SHARE = 0.08  # of the values, for random designs to start from
-_FIRST_RADIUS, _LAST_RADIUS = 0.3, 0.02
-_LEAST_GAIN = 2e-3  # nats in a sweep
+# Of the values: for random designs to start from, and for short steps from the best end.
+_SCREENED_SHARE, _FINE_SHARE = 0.06, 0.17
+_COARSE_RADII, _FINE_RADII = (0.25, 0.15, 0.1, 0.1), (0.07, 0.04, 0.025, 0.015)
+_LEAST_GAIN, _HOPELESS = 0.02, 0.25  # nats: in a coarse sweep, and behind the best design
+
+
+class _Point(NamedTuple):
+    value: float
+    design: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
 class CoordinateSearch(Optimizer):
-    """Tries `num_trials` places for each value in turn, near it and far, and keeps the best.
+    """Steps each value both ways, tries it at `num_jumps` other places, and keeps the best.
 
-    After up to `num_sweeps` it follows the acquisition's guide, if there is one, for `num_steps`
-    at `rate`. It searches again each time that the acquisition has learned. `most_values` limits
-    each search.
+    It does so from up to `num_restarts` of the best random designs, and after each of up to
+    `num_kicks` forced moves, within `most_values`. Then it
+    follows the acquisition's guide for `num_steps` at `rate`, or takes short steps if there is
+    none. It searches again each time that the acquisition has learned.
     """
 
     num_steps: int = 30
-    num_sweeps: int = 8
-    num_trials: int = 4
-    most_values: int = 400
+    num_jumps: int = 1
+    num_restarts: int = 3
+    num_kicks: int = 16
+    most_values: int = 900
     rate: float = 0.02
 
     def num_values(self, num_starts: int) -> int:
@@ -40,84 +50,153 @@ class CoordinateSearch(Optimizer):
         for index in range(len(objective.efforts)):
             seed = split_seed(task.seed, "coordinates", index)
             objective.learn(starts[:1], index / len(objective.efforts))
-            count = int(_SCREENED_SHARE * objective.num_values)
-            pool = torch.cat([starts, _scattered(objective, count, seed)])
-            best = pool[_values(objective, pool, seed).argmax()]
-            task.report(best, objective.estimate(best), objective.critic)
-            polishes = objective.guide(best, seed) is not None and task.space.continuous.any()
-            left = objective.num_values - len(pool) - 2
-            num_steps = min(self.num_steps, left // 3) if polishes else 0
-            best = self._sweeps(objective, best, left - num_steps, seed)
-            if num_steps:
-                ends = torch.stack([best, self._polish(objective, best, num_steps, seed)])
-                best = ends[objective.best_of(ends)]
+            search = _Search(
+                objective, seed, Allowance(TIME_SHARE / (len(objective.efforts) - index))
+            )
+            best = self._finely(search, self._coarsely(search, starts))
             task.report(best, objective.estimate(best), objective.critic)
             starts = best.expand_as(starts)
         return starts
 
-    def _sweeps(self, objective: Objective, design: Tensor, most: int, seed: int) -> Tensor:
-        space, rng = objective.task.space, generator(seed, "trials")
-        free = (space.bounds[0] < space.bounds[1]).expand_as(design).clone()
-        free[: len(space.fixed)] = False
-        places, allowance = free.nonzero(), Allowance(TIME_SHARE / 2)
-        value, spent = _values(objective, design[None], seed)[0], 0
-        planned = min(most, self.num_sweeps * self.num_trials * len(places))
-        for sweep in range(4 * self.num_sweeps):
-            before = value
-            for row, column in places[torch.randperm(len(places), generator=rng)].tolist():
-                if spent + self.num_trials > planned or allowance.is_spent():
-                    return design
-                radius = _FIRST_RADIUS * (_LAST_RADIUS / _FIRST_RADIUS) ** (spent / planned)
-                trials = self._trials(objective, design, (row, column), radius, sweep, rng)
-                if len(trials):
-                    values, spent = _values(objective, trials, seed), spent + len(trials)
-                    if values.max() > value:
-                        value, design = values.max(), trials[values.argmax()]
-            if value - before < _LEAST_GAIN:
-                if radius < 3 * _LAST_RADIUS:
-                    break
-                spent += (planned - spent) // 2
-        return design
+    def _coarsely(self, search: "_Search", starts: Tensor) -> _Point:
+        objective, task = search.objective, search.objective.task
+        count = max(1, int(_SCREENED_SHARE * objective.num_values))
+        scattered = of_designs(task.space, task.q, None)(count, search.seed)
+        pool = torch.cat([starts, task.space.evenly_spaced(task.q)[None], scattered])
+        values, order = search.values(pool).sort(descending=True)
+        ends, limit = [], (1 - _FINE_SHARE) * objective.num_values
+        task.report(pool[order[0]], objective.estimate(pool[order[0]]), objective.critic)
+        for value, design in zip(values.tolist(), pool[order[: self.num_restarts]], strict=False):
+            ends.append(search.climb(_Point(value, design), self.num_jumps, limit))
+            if search.spent > limit / 3:
+                break
+        best = max(ends, key=lambda point: point.value)
+        for _ in range(self.num_kicks):
+            if search.spent + 1 < limit:
+                best = max(best, search.kicked(best, limit), key=lambda point: point.value)
+        return best
+
+    def _finely(self, search: "_Search", point: _Point) -> Tensor:
+        objective, space = search.objective, search.objective.task.space
+        num_steps = min(self.num_steps, objective.num_values - search.spent - 1)
+        ascent = UnitAscent(space, point.design)
+        for step, progress in steps(num_steps if space.continuous.any() else 0, 0.5):
+            guide = objective.guide(ascent.design, split_seed(search.seed, "polish", step))
+            if guide is None:
+                break
+            ascent.step(guide * space.continuous, self.rate * (1 - progress))
+        if ascent.num_steps:
+            ends = torch.stack([point.design, ascent.design])
+            return ends[objective.best_of(ends)]
+        for radius in _FINE_RADII:
+            point = search.sweep(point, radius, 0, objective.num_values)
+        return point.design
+
+
+class _Search:
+    """Values on one set of draws, and a count of them."""
+
+    def __init__(self, objective: Objective, seed: int, allowance: Allowance) -> None:
+        self.objective, self.seed, self.allowance, self.spent = objective, seed, allowance, 0
+        self.space, self.rng = objective.task.space, generator(seed, "trials")
+
+    def values(self, designs: Tensor) -> Tensor:
+        self.spent += len(designs)
+        return self.objective.terms(designs, self.seed).mean(1).nan_to_num(-torch.inf)
+
+    def climb(self, point: _Point, num_jumps: int, limit: float) -> _Point:
+        for sweep, radius in enumerate(_COARSE_RADII):
+            before, point = point, self.sweep(point, radius, num_jumps, limit)
+            if sweep and point.value - before.value < _LEAST_GAIN:
+                break
+        return point
+
+    def kicked(self, point: _Point, limit: float) -> _Point:
+        """Force one value elsewhere, and let the others make room for it before it moves again."""
+        unit, place = self.space.to_unit(point.design), self._places(point.design)[0]
+        unit[*place] = 0.2 + 0.7 * torch.rand((), generator=self.rng)
+        if not len(trials := self._allowed(point.design, [unit])):
+            return point
+        moved = _Point(self.values(trials).item(), trials[0])
+        moved = self.sweep(moved, _COARSE_RADII[1], 0, limit, inside=True, held=place)
+        for radius in _COARSE_RADII[2:] + _FINE_RADII[:1]:
+            before, moved = moved, self.sweep(moved, radius, 0, limit, inside=True)
+            if 2 * moved.value - before.value < point.value - _HOPELESS:
+                break
+        return moved
+
+    def sweep(
+        self,
+        point: _Point,
+        radius: float,
+        num_jumps: int,
+        limit: float,
+        *,
+        inside: bool = False,
+        held: list[int] | None = None,
+    ) -> _Point:
+        """Each free value once, or each that is `inside` its range, until `limit` is spent."""
+        unit = self.space.to_unit(point.design)
+        for row, column in self._places(point.design):
+            if [row, column] == held or (inside and not 0 < unit[row, column] < 1):
+                continue
+            trials = self._allowed(
+                point.design, list(self._trials(point.design, row, column, radius, num_jumps))
+            )
+            if self.spent + len(trials) > limit or self.allowance.is_spent():
+                break
+            if len(trials) and (values := self.values(trials)).max() > point.value:
+                point = _Point(values.max().item(), trials[values.argmax()])
+        return point
+
+    def _places(self, design: Tensor) -> list[list[int]]:
+        """The row and the column of each free value, in random order."""
+        free = (self.space.bounds[0] < self.space.bounds[1]).expand_as(design).clone()
+        free[: len(self.space.fixed)] = False
+        return free.nonzero()[torch.randperm(int(free.sum()), generator=self.rng)].tolist()
 
     def _trials(
-        self,
-        objective: Objective,
-        design: Tensor,
-        place: tuple[int, int],
-        radius: float,
-        sweep: int,
-        rng: torch.Generator,
-    ) -> Tensor:
-        """A step each way, then the bounds in every other sweep, then places all over."""
-        space, luck = objective.task.space, torch.rand(self.num_trials, generator=rng).double()
-        unit = space.to_unit(design).repeat(self.num_trials, 1, 1)
-        near = unit[0][place] + radius * (0.5 + luck[0]) * torch.tensor([1.0, -1.0])
-        ends = torch.tensor([0.0, 1.0] if sweep % 2 == 0 else [])
-        count = self.num_trials - 2 - len(ends)
-        far = (torch.arange(max(0, count)) + luck[1 : max(0, count) + 1]) / max(1, count)
-        unit[:, *place] = torch.cat([near, ends, far])[: self.num_trials].clamp(0.0, 1.0)
-        moved = design.repeat(len(unit), 1, 1)
-        moved[:, place[0]] = space.snap(space.from_unit(unit[:, place[0]]))
+        self, design: Tensor, row: int, column: int, radius: float, num_jumps: int
+    ) -> Iterator[Tensor]:
+        """In unit coordinates. Inside its range a value also tries its nearer bound."""
+        unit, (size, *luck) = (
+            self.space.to_unit(design),
+            torch.rand(1 + num_jumps, generator=self.rng).tolist(),
+        )
+        own, step = unit[row, column].item(), radius * (0.6 + 0.8 * size)
+        is_inside, levels = 0 < own < 1, [own + step, own - step]
+        if not self.space.continuous[column]:
+            levels += [own + 3 * step, own - 3 * step]
+        if num_jumps:
+            levels = [*levels, round(own)] if is_inside else []
+            levels += [
+                1.15 * (i + u) / num_jumps - 0.075 * (1 + (own < 0.01) * -1 + (own > 0.99))
+                for i, u in enumerate(luck)
+            ]
+        for level in levels:
+            moved = unit.clone()
+            moved[row, column] = min(1.0, max(0.0, level))
+            yield moved
+        if is_inside and radius >= _COARSE_RADII[-1]:
+            for other in self._neighbours(len(design), row, column):
+                moved = unit.clone()
+                moved[row, column], moved[other] = unit[other], unit[row, column]
+                yield moved
+
+    def _neighbours(self, q: int, row: int, column: int) -> list[tuple[int, int]]:
+        """The values before and after it in a sequence, such as of doses, which it can swap with."""
+        bounds, is_ordered = self.space.bounds, self.objective.task.pilot.rows_disturb is not False
+        rows = [i for i in (row - 1, row + 1) if len(self.space.fixed) <= i < q and is_ordered]
+        alike = (bounds == bounds[:, column, None]).all(0).tolist()
+        columns = [j for j in (column - 1, column + 1) if 0 <= j < len(alike) and alike[j]]
+        return [(i, column) for i in rows] + [(row, j) for j in columns]
+
+    def _allowed(self, design: Tensor, units: list[Tensor]) -> Tensor:
+        """The feasible designs there that differ from this one."""
+        space, unit = self.space, torch.stack(units)
+        changed = (unit != space.to_unit(design)).any(2, keepdim=True)
+        trials = torch.where(changed, space.snap(space.from_unit(unit)), design)
         if space.couples_rows or not space.allows_repeats:
-            moved = torch.stack([space.project(trial) for trial in moved])
-        moved = moved.unique(dim=0)
-        return moved[~torch.isclose(moved, design, 1e-9, 0).flatten(1).all(1)]
-
-    def _polish(self, objective: Objective, design: Tensor, num_steps: int, seed: int) -> Tensor:
-        space = objective.task.space
-        ascent = UnitAscent(space, design)
-        for step, progress in steps(num_steps - 1, 0.5):
-            guide = objective.guide(ascent.design, split_seed(seed, "polish", step))
-            assert guide is not None
-            ascent.step(guide * space.continuous, self.rate * (1 - progress))
-        return ascent.design
-
-
-def _values(objective: Objective, designs: Tensor, seed: int) -> Tensor:
-    return objective.terms(designs, seed).mean(1).nan_to_num(-torch.inf)
-
-
-def _scattered(objective: Objective, count: int, seed: int) -> Tensor:
-    task = objective.task
-    designs = of_designs(task.space, task.q, None)(count, seed) if count else torch.zeros(0)
-    return torch.cat([task.space.evenly_spaced(task.q)[None], designs])
+            trials = torch.stack([space.project(trial) for trial in trials])
+        trials = trials.unique(dim=0)
+        return trials[~torch.isclose(trials, design, 1e-9, 0).flatten(1).all(1)]

@@ -95,6 +95,11 @@ class DesignSpace:
         return len(self.names)
 
     @property
+    def num_free(self) -> int:
+        """How many of its variables are not constants."""
+        return int(self._rules.variables.varies.sum())
+
+    @property
     def bounds(self) -> Tensor:
         return torch.from_numpy(np.stack([self._rules.variables.low, self._rules.variables.high]))
 

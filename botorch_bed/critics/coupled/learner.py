@@ -37,7 +37,10 @@ def first_fit(
     """Train one on `count` runs, unless the first few show that it cannot hold q such rows."""
     theta = prior.covering.sample(count - (_NUM_REPEATS - 1) * _NUM_REPEATED, seed)
     pairs = enumerate(zip(theta, draw(_NUM_REPEATED, split_seed(seed, "repeated")), strict=False))
-    jobs = [Job(own.repeat(_NUM_REPEATS, 1), rows, split_seed(seed, "repeat", i)) for i, (own, rows) in pairs]
+    jobs = [
+        Job(own.repeat(_NUM_REPEATS, 1), rows, split_seed(seed, "repeat", i))
+        for i, (own, rows) in pairs
+    ]
     repeated = Runs.of(runner, jobs)
     if repeated.y.isnan().any():
         return None
@@ -75,13 +78,33 @@ def of_rows(space: DesignSpace, rows: DrawRows, length: int, *, whole: bool) -> 
     """
 
     def draw(count: int, seed: int) -> Tensor:
-        designs, rng = rows(count * length, seed).unflatten(0, (count, length)), generator(seed, "close")
+        designs, rng = (
+            rows(count * length, seed).unflatten(0, (count, length)),
+            generator(seed, "close"),
+        )
         radii = torch.tensor(_CLOSE_RADII[not space.allows_repeats :])
         radius = radii[torch.randint(len(radii), (count, length, 1), generator=rng)]
-        unit = space.to_unit(designs.roll(1, 1)) + radius * torch.randn(designs.shape, generator=rng)
+        unit = space.to_unit(designs.roll(1, 1)) + radius * torch.randn(
+            designs.shape, generator=rng
+        )
         is_close = torch.rand(count, length, 1, generator=rng) < _CLOSE_SHARE
         designs = torch.where(is_close, space.snap(space.from_unit(unit.clamp(0, 1))), designs)
         return _allowed(space, designs) if whole else designs
+
+    return draw
+
+
+def of_one(design: Tensor) -> DrawDesigns:
+    return lambda count, seed: design.expand(count, -1, -1)
+
+
+def among_rows(design: Tensor, rows: DrawRows) -> DrawDesigns:
+    """This design, and as often others of its length from these rows."""
+
+    def draw(count: int, seed: int) -> Tensor:
+        designs = rows(count * len(design), seed).unflatten(0, (count, -1))
+        designs[::2] = design
+        return designs
 
     return draw
 
@@ -97,7 +120,9 @@ def of_designs(space: DesignSpace, q: int, centre: Tensor | None) -> DrawDesigns
             # Rows that are all low, or all high, drive a system to where random ones never do.
             unit = level.lerp(unit, (2 * spread).clamp_max(1.0)) ** (4 ** (2 * moved - 1))
             return _allowed(space, space.designs_at(unit + _OVERHANG * (2 * unit - 1)))
-        steps = (0.4 * spread**2 + 0.02) * torch.randn(unit.shape, generator=rng) * (unit < moved + 0.2)
+        steps = (
+            (0.4 * spread**2 + 0.02) * torch.randn(unit.shape, generator=rng) * (unit < moved + 0.2)
+        )
         return _allowed(space, space.designs_at(space.to_unit(centre) + steps))
 
     return draw

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.base import DrawRows, Surrogate
-from botorch_bed.critics.coupled.runs import Runs
+from botorch_bed.critics.coupled.runs import Runs, cut
 from botorch_bed.critics.emulator.trunk import Trunk
 from botorch_bed.critics.features import num_row_features, row_features
 from botorch_bed.critics.fitting import fit_network
@@ -37,6 +37,8 @@ class CoupledEmulator(Surrogate, Trunk):
     If rows are `driven`, the network also sees those before each row, and holds for one length.
     A row may have `copies` of its outcome, such as subjects, which are independent given theta.
     """
+
+    takes_gaps = True
 
     def __init__(
         self,
@@ -79,7 +81,9 @@ class CoupledEmulator(Surrogate, Trunk):
     def learn(self, runs: Runs, *, num_steps: int, seed: int, rate: float = 0.012) -> None:
         """Add these runs to those held, and fit to short stretches of them all."""
         length = runs.y.shape[1]
-        self.runs = [Runs.join(*(own for own in self.runs if own.y.shape[1] == length), runs)]
+        self.runs = [
+            Runs.join(*(cut(own, length) for own in self.runs if own.y.shape[1] >= length), runs)
+        ]
         theta, designs, y = self.runs[0]
         warped, features = self.theta_warp(theta).float(), self._features(designs)
         values = self._values(y).float()
@@ -95,10 +99,17 @@ class CoupledEmulator(Surrogate, Trunk):
                 rows = order.expand_as(rows)
             own = values[run, rows]
             if any(self.steps):
-                noise = torch.randn(own.shape, generator=rng if torch.is_grad_enabled() else generator(0))
+                noise = torch.randn(
+                    own.shape, generator=rng if torch.is_grad_enabled() else generator(0)
+                )
                 own = own + jitter[:, None] * noise
             moments = self.moments(warped[run[:, 0]], features[run, rows])
-            return log_density(own.flatten(1, 2), *moments).mean() / window / own.shape[2] / self.copies
+            return (
+                log_density(own.flatten(1, 2), *moments).mean()
+                / window
+                / own.shape[2]
+                / self.copies
+            )
 
         count = len(y) // 12 * 12
         size = max(16, _VALUES_IN_A_BATCH // (window * len(self.steps)))
@@ -121,7 +132,7 @@ class CoupledEmulator(Surrogate, Trunk):
     def refined(
         self, runner: Runner, prior: Prior, theta: Tensor, draw_rows: DrawRows, seed: int
     ) -> Self:
-        # Old runs may have another length, so some of the new ones are from the prior.
+        # Old runs may be gone, or too short, so some of the new ones are from the prior.
         theta = theta.clone()
         theta[::4] = prior.covering.sample(len(theta[::4]), split_seed(seed, "far"))
 
@@ -129,7 +140,7 @@ class CoupledEmulator(Surrogate, Trunk):
             return draw_rows(count * runner.q, seed).unflatten(0, (count, -1))
 
         refined = copy.deepcopy(self, {id(self.runs): self.runs})
-        refined.explored = self.explored and any(own.y.shape[1] == runner.q for own in self.runs)
+        refined.explored = self.explored and any(own.y.shape[1] >= runner.q for own in self.runs)
         runs = Runs.simulate(runner, theta, draw, seed)
         refined.learn(runs, num_steps=_REFINE_STEPS, rate=_REFINE_RATE, seed=seed)
         return refined
@@ -158,14 +169,18 @@ class CoupledEmulator(Surrogate, Trunk):
         mean, log_size, log_own, log_path, log_rate, offset = parts[:_NUM_SCALARS]
         size, loadings = (log_size - 1).clamp(-12.0, 4.0).exp(), parts[_NUM_SCALARS:].movedim(0, -1)
         places = unit.repeat_interleave(len(self.steps), -2) * self.log_rates.exp()
-        places = torch.cat([places * log_rate.clamp(-6, 6).exp()[..., None], 2 * offset[..., None]], -1)
+        places = torch.cat(
+            [places * log_rate.clamp(-6, 6).exp()[..., None], 2 * offset[..., None]], -1
+        )
         squares = (places[..., None, :] - places[..., None, :, :]).square().sum(-1)
         share, scale = self.smoothness[0].sigmoid(), self.smoothness[1].exp()
         rough, smooth = -(squares + 1e-12).sqrt(), -scale * squares
         path = torch.lerp(rough.clamp_min(-30.0).exp(), smooth.clamp_min(-30.0).exp(), share)
         height = (2 * log_path - 0.7).clamp(-12.0, 4.0).exp()
         shared = path * (height[..., None] * height[..., None, :]) + loadings @ loadings.mT
-        own = (4 * log_own - 1).clamp(-24.0, 8.0).exp() + _LEAST_OWN_SHARE * shared.diagonal(0, -2, -1)
+        own = (4 * log_own - 1).clamp(-24.0, 8.0).exp() + _LEAST_OWN_SHARE * shared.diagonal(
+            0, -2, -1
+        )
         return mean, (shared + torch.diag_embed(own)) * (size[..., None] * size[..., None, :])
 
     def forward(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
@@ -198,7 +213,9 @@ class CoupledEmulator(Surrogate, Trunk):
         y = y + _JITTER * torch.tensor(self.steps) * torch.randn(y.shape, generator=generator(seed))
         mean, covariance = self.moments(self.theta_warp(theta).float(), self._features(designs))
         offsets = self._values(y).flatten(1, 2).float() - mean[..., None]
-        return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance).L, offsets, upper=False)
+        return torch.linalg.solve_triangular(
+            torch.linalg.cholesky_ex(covariance).L, offsets, upper=False
+        )
 
     def _values(self, y: Tensor) -> Tensor:
         """`n x q x kinds x copies`, warped."""
@@ -222,7 +239,9 @@ def log_density(values: Tensor, mean: Tensor, covariance: Tensor) -> Tensor:
     offsets = values - mean[..., None]
     if (missing := values.isnan().any(2)).any():
         offsets, seen = offsets.masked_fill(missing[..., None], 0.0), ~missing
-        covariance = covariance * (seen[:, None] & seen[..., None]) + torch.diag_embed(missing.to(mean))
+        covariance = covariance * (seen[:, None] & seen[..., None]) + torch.diag_embed(
+            missing.to(mean)
+        )
     root = torch.linalg.cholesky_ex(covariance).L
     squares = torch.linalg.solve_triangular(root, offsets, upper=False).square().sum((1, 2))
     return -squares / 2 - values.shape[2] * root.diagonal(0, 1, 2).log().sum(1)

@@ -43,6 +43,11 @@ class Runs(NamedTuple):
         return cls(*(torch.cat(columns) for columns in zip(*parts, strict=True)))
 
 
+def cut(runs: Runs, length: int) -> Runs:
+    """The first `length` rows of each, which are a run too unless rows disturb each other."""
+    return Runs(runs.theta, runs.designs[:, :length], runs.y[:, :length])
+
+
 class Outcomes(NamedTuple):
     """Whether a row's outcomes are independent `copies` of one, and each kind's warp and step."""
 

@@ -40,6 +40,12 @@ class CoupledSeparation(Criterion):
         squares = flat[:, :count] @ second.mT + covariance[:, :count].flatten(2) @ flat.mT / 2
         squares = squares - 2 * pulled @ mean.mT + (pulled * mean[:, :count]).sum(2, keepdim=True)
         slopes = (moved.unflatten(1, (count, -1)) - mean[:, :count, None]) / STEP
-        turns = own[:, :, None] @ (turned.unflatten(1, (count, -1)) - covariance[:, :count, None]) / STEP
+        turns = (
+            own[:, :, None]
+            @ (turned.unflatten(1, (count, -1)) - covariance[:, :count, None])
+            / STEP
+        )
         fisher = slopes @ own @ slopes.mT + turns.flatten(3) @ turns.mT.flatten(3).mT / 2
-        return Totals(weight / 4 * (squares - mean.shape[2]).clamp_min(0.0), weight * fisher.double())
+        return Totals(
+            weight / 4 * (squares - mean.shape[2]).clamp_min(0.0), weight * fisher.double()
+        )

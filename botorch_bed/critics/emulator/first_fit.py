@@ -74,11 +74,10 @@ def fit_at(
             f"max_simulations={runner.max_simulations} leaves too few to learn the likelihood "
             "from, after the checks on the simulator. Allow at least 1,000."
         )
-    low, high = rows.aminmax(dim=0)
     return first_fit(
         runner,
         prior,
-        DesignSpace(torch.stack([low - (high - low) / 2, high + (high - low) / 2])),
+        space_around(rows),
         among(rows),
         count=count,
         rows_per_run=rows_per_run,
@@ -86,6 +85,11 @@ def fit_at(
         num_steps=_STEPS_AT_ROWS if len(rows) > 1 else _STEPS_AT_ONE_ROW,
         seed=seed,
     )
+
+
+def space_around(rows: Tensor) -> DesignSpace:
+    low, high = rows.aminmax(dim=0)
+    return DesignSpace(torch.stack([low - (high - low) / 2, high + (high - low) / 2]))
 
 
 def among(rows: Tensor) -> DrawRows:

@@ -57,7 +57,7 @@ class Emulation:
 class EmulatorLearner:
     """An emulator, trained by its first round on construction. `count` is for all rounds.
 
-    With `short_runs`, no more rows are simulated than will be used.
+    Runs have `length` rows; with `short_runs`, no more than will be used.
     """
 
     def __init__(
@@ -68,12 +68,13 @@ class EmulatorLearner:
         space: DesignSpace,
         *,
         count: int,
+        length: int,
         short_runs: bool,
         seed: int,
     ) -> None:
         self.plan, self.runner, self.prior, self.space = plan, runner, prior, space
-        self.count, self.short_runs, self.seed = count, short_runs, seed
-        self.rounds, self.num_done = plan.rounds(count, runner.q), 1
+        self.count, self.length, self.short_runs, self.seed = count, length, short_runs, seed
+        self.rounds, self.num_done = plan.rounds(count, length), 1
         first = self.rounds[0]
         size, keep = int(first.simulations * count), int(first.training * plan.max_measurements)
         self.emulator = first_fit(
@@ -113,4 +114,4 @@ class EmulatorLearner:
         self.emulator.learn(data, num_steps=int(share * self.plan.num_training_steps), seed=seed)
 
     def _run_length(self, size: int, keep: int) -> int:
-        return min(self.runner.q, -(-keep // size)) if self.short_runs else self.runner.q
+        return min(self.length, -(-keep // size)) if self.short_runs else self.length

@@ -145,5 +145,3 @@ class SeparationTable:
             return self.criterion.totals(self.table, whole)
         added = self.criterion.totals(self.table, whole - self.base[0])
         return Totals(*map(torch.add, added, self.base[1]))
-
-

@@ -119,7 +119,9 @@ def _tolerance(runs: SharedRuns, which: Tensor, y_warp: Warp, noise: Noise) -> T
     solved, copies = _filled(runs.y[:256]), which.bincount()[:, None]
     sd = noise.resolution(solved, runs.theta[:256]) * y_warp.log_slope(solved).exp()
     variance = sd.median(0).values.square().clamp(_LEAST_VARIANCE, 1e6)
-    return (torch.zeros(len(copies), sd.shape[2]).double().index_add(0, which, variance) / copies**2).flatten()
+    return (
+        torch.zeros(len(copies), sd.shape[2]).double().index_add(0, which, variance) / copies**2
+    ).flatten()
 
 
 def _mixing(residuals: Tensor, num_draws: int) -> Tensor:
@@ -128,7 +130,9 @@ def _mixing(residuals: Tensor, num_draws: int) -> Tensor:
     count = num_draws * residuals.shape[1]
     if size == 1 or count < 4 * size:
         return eye
-    flat = (residuals / residuals.square().mean((0, 2), keepdim=True).sqrt().clamp_min(1e-300)).flatten(0, 1)
+    flat = (
+        residuals / residuals.square().mean((0, 2), keepdim=True).sqrt().clamp_min(1e-300)
+    ).flatten(0, 1)
     sd = flat.square().mean(0).sqrt().clamp_min(1e-300)
     correlation = ((flat / sd).T @ (flat / sd) / len(flat)).fill_diagonal_(1 + 1e-9)
     if -count * torch.logdet(correlation) < 1.5 * size * (size - 1) + 12:

@@ -1,5 +1,6 @@
 """Fitting a regression on no more runs than it needs."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -7,16 +8,15 @@ from torch import Tensor
 from botorch_bed.core.clock import Allowance
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.core.warp import Warp
-from botorch_bed.critics.regression.runs import GROUP, SharedRuns
+from botorch_bed.critics.regression.runs import GROUP, MOST_VALUES, SharedRuns
 from botorch_bed.critics.regression.surrogate import Regression
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Runner
 
 # A network learns what a regression cannot, such as counts, but only up to these sizes.
 _MOST_NETWORK_PARAMETERS = _MOST_NETWORK_OUTCOMES = 8
-MOST_VALUES = 10_000_000
 # The noise's level and shape need these many runs; a solver's need only its slopes.
-_FIRST_RUNS, _RUNS_A_PARAMETER, _FIRST_SOLVER_RUNS, _MOST_RUNS = 2000, 60, 100, 10_000
+_FIRST_RUNS, _RUNS_A_PARAMETER, _FIRST_SOLVER_RUNS, _MOST_RUNS = 2000, 60, 200, 10_000
 _MOST_REPEATS = 16
 _GROWTH, _PROGRESS = 3, 0.7
 _CLOSE_ENOUGH = 0.01  # of the noise's variance
@@ -65,6 +65,7 @@ def learn_regression(
         own_seed = split_seed(seed, "regression", count)
         theta = source.sample(count - (len(runs.y) if runs else 0), own_seed)
         more = SharedRuns.simulate(runner, theta, design, plan.length, own_seed)
+        y_warp = y_warp if runs else y_warp.standardized(more.y[:_FIRST_SOLVER_RUNS].flatten(0, 1))
         runs = runs + more if runs else more
         earlier = Regression.fit(
             runs,
@@ -95,18 +96,28 @@ def regress_at(
     *,
     by_row: bool,
     room: int = 0,
+    length: int | None = None,
     earlier: Regression | None = None,
 ) -> Regression:
-    """For one design, on at most `count` simulations. Copies of its rows fill a run's `room`."""
+    """For one design, on at most `count` simulations. Copies of its rows fill a run's `room`.
+
+    Its rows are run together, or `length` at a time.
+    """
     first = max(_FIRST_RUNS, _RUNS_A_PARAMETER * prior.dim)
     if runner.simulator.noise is not None:
         first = max(_FIRST_SOLVER_RUNS, 2 * fewest_runs(prior, runner))
     elif by_row:
         repeats = max(1, min(_MOST_REPEATS, room // len(design)))
         design, first = design.repeat(repeats, 1), max(first // repeats, first // 4)
-    most = min(count, _MOST_RUNS, MOST_VALUES // len(design) // (runner.simulator.num_outcomes or 1))
+    length = length or len(design)
+    cost = math.ceil(len(design) / length) * max(1.0, length / runner.length)
+    # Chunks are charged in whole simulations, so their costs round up.
+    count = int(count / cost) if cost == int(cost) else int(0.95 * count / cost) - GROUP
+    most = min(
+        count, _MOST_RUNS, MOST_VALUES // len(design) // (runner.simulator.num_outcomes or 1)
+    )
     most = runner.in_time(most, fewest_runs(prior, runner))
-    plan = Sampling(len(design), min(first, most), most)
+    plan = Sampling(length, min(first, most), most)
     return learn_regression(
         runner, prior, design, y_warp, plan, seed, by_row=by_row, earlier=earlier
     )

@@ -9,6 +9,7 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.models.simulators import Job, Runner
 
 GROUP = 4
+MOST_VALUES = 10_000_000  # in all the runs of one fit
 
 
 class SharedRuns(NamedTuple):
@@ -21,9 +22,12 @@ class SharedRuns(NamedTuple):
     design: Tensor
     y: Tensor
     group: int
+    length: int
 
     @classmethod
-    def simulate(cls, runner: Runner, theta: Tensor, design: Tensor, length: int, seed: int) -> Self:
+    def simulate(
+        cls, runner: Runner, theta: Tensor, design: Tensor, length: int, seed: int
+    ) -> Self:
         """Independent rows may be run `length` at a time. Thetas beyond whole groups are left."""
         group = GROUP if runner.simulator.noise is None else 1
         theta = theta[: len(theta) // group * group]
@@ -35,8 +39,12 @@ class SharedRuns(NamedTuple):
             for index, part in enumerate(parts)
         ]
         blocks = runner.solve_all(jobs)
-        members = [torch.cat(blocks[i : i + len(parts)], 1) for i in range(0, len(jobs), len(parts))]
-        return cls(theta, design, torch.stack(members, 1).flatten(0, 1)[:, : len(design)], group)
+        members = [
+            torch.cat(blocks[i : i + len(parts)], 1) for i in range(0, len(jobs), len(parts))
+        ]
+        return cls(
+            theta, design, torch.stack(members, 1).flatten(0, 1)[:, : len(design)], group, length
+        )
 
     def __add__(self, more: "SharedRuns") -> "SharedRuns":  # type: ignore[override]
         theta, y = torch.cat([self.theta, more.theta]), torch.cat([self.y, more.y])

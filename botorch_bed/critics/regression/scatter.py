@@ -53,8 +53,12 @@ class Scatter(NamedTuple):
         if not self.trend.any():
             return self.level[rows]
         u, (first, second, third) = _squashed(mean), self.trend[:_NUM_POWERS]
-        change = u * (first + u * (second + u * third)) + (z @ self.trend[_NUM_POWERS:])[..., None, :]
-        return self.level[rows] + change.clamp(-_FURTHEST_LOG_VARIANCE * 3, _FURTHEST_LOG_VARIANCE * 3)
+        change = (
+            u * (first + u * (second + u * third)) + (z @ self.trend[_NUM_POWERS:])[..., None, :]
+        )
+        return self.level[rows] + change.clamp(
+            -_FURTHEST_LOG_VARIANCE * 3, _FURTHEST_LOG_VARIANCE * 3
+        )
 
     def sample(self, size: torch.Size, rng: torch.Generator) -> Tensor:
         """Standardised residuals, of a size that ends in m."""
@@ -73,7 +77,11 @@ class Density:
         log_weights, means, scales = scatter.shape[:, :, None]
         values = mixture_log_prob((log_weights, means, scales), grid)
         low, high, steepness = scatter.edges
-        self.table, self.low, self.high = values.T.flatten().float(), low.clamp_min(-_GRID), high.clamp_max(_GRID)
+        self.table, self.low, self.high = (
+            values.T.flatten().float(),
+            low.clamp_min(-_GRID),
+            high.clamp_max(_GRID),
+        )
         self.steepness = steepness.clamp_min(_GRID)
         self.starts = (_GRID_SIZE + 1) * torch.arange(len(low)) + (_GRID_SIZE + 1) / 2
         # The Fisher information for its place: 1 for a normal. An edge counts as a steep side.
@@ -101,7 +109,9 @@ def fit_size(
         own = (part[runs, columns, outcome] for part in (squares, mean))
         scatter.trend[:, outcome] = _trend(*own, z[runs], group)
     explained = scatter.log_variance(mean, z, which) - scatter.level[which]
-    return scatter._replace(level=(_by_row((squares / explained.exp()).mean(0), which) / copies).log())
+    return scatter._replace(
+        level=(_by_row((squares / explained.exp()).mean(0), which) / copies).log()
+    )
 
 
 def pooled_levels(level: Tensor, u: Tensor, features: Tensor, num_draws: int) -> Tensor:

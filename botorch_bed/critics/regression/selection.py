@@ -74,15 +74,20 @@ class Problem:
     def _polynomial(self, basis: Basis) -> Fit:
         check_time()
         features = self.within(basis(self.z))
-        weights = _solve(features, self.target)
-        errors = (self.target - features @ weights).square().sum(0)
-        return self._fit(basis, weights, self._on_new_runs(errors, basis.size))
+        solver = _solver(features)
+        weights, leverage = solver @ self.target, (features * solver.T).sum(1, keepdim=True)
+        return self._fit(basis, weights, self._left_out(self.target - features @ weights, leverage))
 
     def _fit(self, basis: Basis, weights: Tensor, misfit: Tensor) -> Fit:
         return Fit(basis, weights, self.y.mean(0) - basis(self.z).mean(0) @ weights, misfit)
 
+    def _left_out(self, residuals: Tensor, leverage: Tensor) -> Tensor:
+        """The mean squared error at a run that the fit has not seen, which may lie far out."""
+        share = self.freedom / len(self.z)
+        return share * (residuals / (share - leverage).clamp_min(1e-3)).square().mean(0)
+
     def _on_new_runs(self, errors: Tensor, size: Tensor | int) -> Tensor:
-        """Generalised cross-validation."""
+        """A cheap guess at that, by generalised cross-validation."""
         left = torch.as_tensor(self.freedom - size).clamp_min(1)
         return errors * self.freedom / left**2
 
@@ -144,7 +149,7 @@ class Problem:
         """Each column has the penalty on the bumps that suits it, and none on the straight part."""
         check_time()
         straight, bumps = self.within(linear.basis(self.z)), self.within(basis.bumps(self.z))
-        overlap = _solve(straight, bumps)
+        overlap = (solver := _solver(straight)) @ bumps
         bumps, residuals = bumps - straight @ overlap, self.target - straight @ linear.weights
         sizes, axes = torch.linalg.eigh(bumps.T @ bumps)
         sizes, along = sizes.clamp_min(0.0), axes.T @ (bumps.T @ residuals)
@@ -152,16 +157,19 @@ class Problem:
         explained = (inverse * (2 - sizes * inverse)) @ along.square()
         total, used = residuals.square().sum(0), (sizes * inverse).sum(1, keepdim=True)
         errors = torch.maximum(total - explained, 1e-12 * total)
-        misfit, best = self._on_new_runs(errors, used + linear.basis.size).min(0)
+        best = self._on_new_runs(errors, used + linear.basis.size).argmin(0)
         weights = axes @ (inverse[best].T * along)
+        leverage = ((bumps @ axes).square() @ inverse.T)[:, best]
+        leverage = leverage + (straight * solver.T).sum(1, keepdim=True)
+        misfit = self._left_out(residuals - bumps @ weights, leverage)
         return self._fit(basis, torch.cat([linear.weights - overlap @ weights, weights]), misfit)
 
 
-def _solve(features: Tensor, targets: Tensor) -> Tensor:
-    """Least squares, which gives a feature that is constant or repeated no weight of its own."""
+def _solver(features: Tensor) -> Tensor:
+    """The matrix that gives least squares weights, even if a feature is constant or repeated."""
     gram = features.T @ features
     gram = gram + torch.diag(1e-12 * gram.diagonal() + 1e-20)
-    return torch.linalg.solve(gram, features.T @ targets)
+    return torch.linalg.inv(gram) @ features.T
 
 
 def _forward_selection(

@@ -13,7 +13,7 @@ from botorch_bed.core.warp import Warp
 from botorch_bed.critics.base import DrawRows, RowSurrogate
 from botorch_bed.critics.regression.basis import Basis
 from botorch_bed.critics.regression.fitting import Quality, fit_parts
-from botorch_bed.critics.regression.runs import SharedRuns
+from botorch_bed.critics.regression.runs import GROUP, MOST_VALUES, SharedRuns
 from botorch_bed.critics.regression.scatter import Density, Scatter
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Runner
@@ -42,6 +42,7 @@ class Regression(RowSurrogate):
     One that was `refined` holds where theta is within its `reach`, and its `outer` one elsewhere.
     """
 
+    run_length: int
     centre: Tensor
     whitening: Tensor
     reach: Tensor
@@ -50,8 +51,10 @@ class Regression(RowSurrogate):
     mixing: Tensor
     limits: Tensor
 
-    def __init__(self, design: Tensor, parts: dict[str, Tensor], by_row: bool) -> None:
-        super().__init__(DesignSpace.around(design), False, len(design))
+    def __init__(
+        self, design: Tensor, parts: dict[str, Tensor], by_row: bool, run_length: int
+    ) -> None:
+        super().__init__(DesignSpace.around(design), False, run_length)
         self.design, self.rows = design, design.unique(dim=0) if by_row else design
         for name in _PARTS:
             self.register_buffer(name, parts[name].contiguous())
@@ -79,20 +82,30 @@ class Regression(RowSurrogate):
         warped = warps[0](torch.cat([runs.theta, reference]))
         start = earlier and earlier.basis
         parts, quality = fit_parts(runs, which, warped, warps[1], noise, start, row_features)
-        fitted = cls(runs.design, parts, by_row)
+        fitted = cls(runs.design, parts, by_row, runs.length)
         fitted.theta_warp, fitted.y_warp = warps
         fitted.noise, fitted.quality, fitted.num_runs = noise, quality, len(runs.y)
         return fitted
 
     def settings(self) -> dict[str, Any]:
         shapes = {name: list(getattr(self, name).shape) for name in _PARTS}
-        return {"shapes": shapes, "design": self.design.tolist(), "by_row": self.by_row}
+        return {
+            "shapes": shapes,
+            "design": self.design.tolist(),
+            "by_row": self.by_row,
+            "run_length": self.run_length,
+        }
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         parts = {name: torch.zeros(shape).double() for name, shape in settings["shapes"].items()}
         design = torch.tensor(settings["design"], dtype=torch.float64)
-        return cls(design, parts | {"terms": parts["terms"].long()}, settings["by_row"])
+        return cls(
+            design,
+            parts | {"terms": parts["terms"].long()},
+            settings["by_row"],
+            settings["run_length"],
+        )
 
     @property
     def width(self) -> int:
@@ -112,8 +125,8 @@ class Regression(RowSurrogate):
         return bool(torch.isclose(rows, self.rows[self.places(rows)], 1e-6, 0).all())
 
     def covers_runs(self, length: int, *, promised: bool) -> bool:
-        """Its design may hold several copies of a run that was tested."""
-        return promised or len(self.design) % length == 0
+        """Its runs may have held several copies of the design that was tested."""
+        return promised or self.run_length % length == 0
 
     def places(self, design: Tensor) -> Tensor:
         """Which of its own rows each of these is, or is nearest to."""
@@ -123,7 +136,12 @@ class Regression(RowSurrogate):
         size = len(self.rows)
         places = torch.full((len(known),), -1).index_copy(0, index[:size], torch.arange(size))
         for stray in (places < 0).nonzero()[:, 0]:
-            places[stray] = self.space.to_unit(self.rows).sub(self.space.to_unit(known[stray])).norm(dim=1).argmin()
+            places[stray] = (
+                self.space.to_unit(self.rows)
+                .sub(self.space.to_unit(known[stray]))
+                .norm(dim=1)
+                .argmin()
+            )
         return places[index[size:]]
 
     def standardize(self, theta: Tensor) -> Tensor:
@@ -160,7 +178,9 @@ class Regression(RowSurrogate):
         width = data[0][0].numel()
         across = max(1, _VALUES_AT_ONCE // width)
         columns = []
-        for block in theta.split(across if len(theta) > 1 or by_product or len(y) == 1 else max(1, across // 8), 1):
+        for block in theta.split(
+            across if len(theta) > 1 or by_product or len(y) == 1 else max(1, across // 8), 1
+        ):
             down = len(y) if by_product else max(1, across // block.shape[1])
             shared = self._at(block, used) if len(theta) == 1 else None
             lines = [slice(start, start + down) for start in range(0, len(y), down)]
@@ -188,9 +208,17 @@ class Regression(RowSurrogate):
     def refined(
         self, runner: Runner, prior: Prior, theta: Tensor, draw_rows: DrawRows, seed: int
     ) -> Self:
-        cost = max(1.0, len(self.design) / runner.length)
-        theta = theta[: max(self.centre.numel() * 8, min(_MOST_REFINED, int(len(theta) / cost)))]
-        runs = SharedRuns.simulate(runner, theta, self.design, len(self.design), seed)
+        length = self.run_length
+        cost = math.ceil(len(self.design) / length) * math.ceil(length / runner.length)
+        most = _MOST_REFINED if self.noise is None else _MOST_REFINED // 10
+        count = min(
+            max(most, 30 * len(self.centre)),
+            len(theta) // cost,
+            MOST_VALUES // self.offset.shape[1] // len(self.design),
+        )
+        runs = SharedRuns.simulate(
+            runner, theta[: max(count, 2 * GROUP)], self.design, length, seed
+        )
         warps = self.theta_warp, self.y_warp
         near = type(self).fit(runs, warps, theta, self.noise, by_row=self.by_row)
         near.outer = (self,)
@@ -238,7 +266,9 @@ class Regression(RowSurrogate):
             solved = self._solved(mean)[:, :, which].flatten(0, 1)
             if len(theta) == 1:
                 return self.noise.log_prob(y[:, None], solved, theta[0])
-            return self.noise.log_prob(y.repeat_interleave(k, 0), solved, theta.flatten(0, 1)).view(-1, k)
+            return self.noise.log_prob(y.repeat_interleave(k, 0), solved, theta.flatten(0, 1)).view(
+                -1, k
+            )
         log_sd = scatter.log_variance(mean, z, used) / 2
         origin = mean + scatter.shift[used] * (log_sd - scatter.level[used] / 2).exp()
         residuals = (y[:, None] - origin.index_select(2, which)).float()

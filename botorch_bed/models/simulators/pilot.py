@@ -10,11 +10,12 @@ from botorch_bed.core.errors import SimulatorError
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.core.warp import Warp
 from botorch_bed.models.priors import Prior
+from botorch_bed.models.simulators.noise import Noise
 from botorch_bed.models.simulators.runner import Job, Runner
 
 _FEWEST_RUNS, _FEWEST_VALUES = 6, 24
 _MOST_VALUES = 4096  # of an outcome, to fit its warp to
-_AGREEMENT = 0.88
+_AGREEMENT, _UNEVEN = 0.88, 0.25
 # Shares of the noise that are left in a difference: too little to mend, and what a warp must leave.
 _ADDITIVE, _MENDED = 0.01, 0.5
 
@@ -49,10 +50,14 @@ class Pilot:
 
 
 class Sharing(NamedTuple):
-    """Whether differences under one seed are free of noise, and the scale that best frees them."""
+    """Whether differences under one seed are free of noise, and the scale that best frees them.
+
+    `signal` is the outcomes' variance over the prior, in units of their noise's, summed over all.
+    """
 
     is_shared: bool
     warp: Warp
+    signal: float = 0.0
 
 
 def find_sharing(runner: Runner, prior: Prior, design: Tensor, seed: int) -> Sharing:
@@ -60,12 +65,7 @@ def find_sharing(runner: Runner, prior: Prior, design: Tensor, seed: int) -> Sha
     seed, noise = split_seed(seed, "sharing"), runner.simulator.noise
     theta = prior.covering.sample(2 * max(_FEWEST_RUNS, _FEWEST_VALUES // len(design)), seed)
     if noise is not None:
-        solved = runner.solve_all([Job(theta, design, seed)])[0]
-        if solved.isnan().any():
-            return Sharing(False, Warp.affine(solved.flatten(0, 1)))
-        # Noise that grows with the value calls for a fit that is as good for small ones.
-        moved = solved + 1e-3 * noise.resolution(solved, theta) * _signs(solved)
-        return Sharing(True, Warp.fit(*_values(torch.stack([solved, moved])), curved_by=0.05))
+        return _of_solver(runner, noise, theta[: 2 * _FEWEST_RUNS], design)
     jobs = [Job(half, design, split_seed(seed, i)) for i in (0, 1) for half in theta.chunk(2)]
     y = torch.stack(runner.run_all(jobs)).unflatten(0, (2, 2))
     values, moves = _values(y), y[0] - y[1]
@@ -75,7 +75,8 @@ def find_sharing(runner: Runner, prior: Prior, design: Tensor, seed: int) -> Sha
     if is_shared and (left := _left_over(y)).max() > _ADDITIVE:
         curved = Warp.fit(*values)
         warp.adopt(curved, (left > _ADDITIVE) & (_left_over(curved(y)) < _MENDED * left))
-    return Sharing(is_shared, warp)
+    signal = (y[:, 0] - y[:, 1]).square().mean((0, 1)) / moves.square().mean((0, 1))
+    return Sharing(is_shared, warp, signal.nan_to_num(0.0, 0.0).sum().item())
 
 
 def takes(runner: Runner, prior: Prior, design: Tensor, seed: int) -> bool:
@@ -88,14 +89,24 @@ def takes(runner: Runner, prior: Prior, design: Tensor, seed: int) -> bool:
         return False
 
 
+def _of_solver(runner: Runner, noise: Noise, theta: Tensor, design: Tensor) -> Sharing:
+    """Noise that grows with the value calls for a fit that is as good for small ones."""
+    solved = runner.solve_all([Job(theta, design, 0)])[0]
+    warp = Warp.affine(solved.flatten(0, 1))
+    if solved.isnan().any():
+        return Sharing(False, warp)
+    sd = noise.resolution(solved, theta)
+    log_sd = sd.log().nan_to_num(torch.nan, torch.nan, torch.nan).flatten(0, 1)
+    if (is_uneven := (log_sd - log_sd.nanmean(0)).abs().nanmean(0) > _UNEVEN).any():
+        signs = 1 - 2 * (torch.arange(len(solved)) % 2)[:, None, None]
+        warp.adopt(Warp.fit(*_values(torch.stack([solved, solved + 1e-3 * sd * signs]))), is_uneven)
+    return Sharing(True, warp, (solved.var(0) / sd.median(0).values.square()).nansum().item())
+
+
 def _values(y: Tensor) -> Tensor:
     """`2 x ... x m` twins as `2 x n x m`."""
     lines = y.flatten(1, -2)
     return lines[:, :: lines.shape[1] // _MOST_VALUES + 1]
-
-
-def _signs(values: Tensor) -> Tensor:
-    return 1 - 2 * (torch.arange(len(values)) % 2)[:, None, None]
 
 
 def _left_over(y: Tensor) -> Tensor:

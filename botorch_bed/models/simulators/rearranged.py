@@ -19,7 +19,6 @@ class _Derived(Simulator):
             on_failure=simulator.on_failure,
         )
         self.inner, self.numpy = simulator, simulator.numpy
-        self.rows_per_simulation = simulator.rows_per_simulation
 
 
 class SeparateRuns(_Derived):
@@ -49,6 +48,7 @@ class SomeOutcomes(_Derived):
         super().__init__(simulator)
         self.indices = list(indices)
         self.differentiable, self.num_outcomes = simulator.differentiable, len(indices)
+        self.rows_per_simulation = simulator.rows_per_simulation
 
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
         y = self.inner(torch.atleast_2d(theta), design, seed)
