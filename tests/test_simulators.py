@@ -14,7 +14,7 @@ from botorch_bed.models.simulators.independence import (
     OTHER_ROWS,
     SHARED_FAILURE,
     SHARED_NOISE,
-    find_coupling,
+    find_couplings,
 )
 from botorch_bed.problems import PROBLEMS
 
@@ -94,10 +94,8 @@ def test_a_sound_simulator_raises_no_false_alarm(kind):
     for seed in range(10):
         runner, design = Runner(model.simulator, 6), space.sample(6, seed)
         check_simulator(runner, model.prior, design, seed)
-        assert (
-            find_coupling(runner, model.prior, design, space.sample(6, seed + 99), 200, seed)
-            is None
-        )
+        spare = space.sample(6, seed + 99)
+        assert not find_couplings(runner, model.prior, design, spare, 200, seed)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +230,8 @@ def test_a_failure_that_takes_the_whole_run_couples_its_rows(whole_run, cause):
 
     model = bed.SimulatorModel.from_numpy(simulator, LINE_PRIOR, on_failure="missing")
     design = torch.tensor([[0.2], [1.0], [2.0], [4.0]], dtype=torch.float64)
-    assert find_coupling(Runner(model.simulator, 4), model.prior, design, design, 100, 0) == cause
+    found = find_couplings(Runner(model.simulator, 4), model.prior, design, design, 100, 0)
+    assert found == {cause} - {None}
 
 
 def test_a_misnamed_generator_or_an_unfrozen_prior_is_named():

@@ -28,6 +28,7 @@ from botorch_bed.model import SimulatorModel
 
 _RADII = (0.0, 0.01, 0.03, 0.08, 0.2)
 _JUDGING = 4  # times the usual anchors
+_FEWEST_FOR_A_CRITIC = 4000  # simulations: on fewer, a critic of whole runs does worse still
 _LATER_RATE = 0.006
 
 
@@ -111,7 +112,8 @@ class CoupledObjective(Objective):
             self.whole.is_independent()
             self.count = min(source.most_simulations, task.planned(source.num_simulations))
             source = self._first_fit(source)
-            if acquisition.gives_up and not is_normal_enough(source, task.seed):
+            has_choice = task.budget(_FEWEST_FOR_A_CRITIC) >= _FEWEST_FOR_A_CRITIC
+            if acquisition.gives_up and has_choice and not is_normal_enough(source, task.seed):
                 self.plan, self.efforts, self.is_fit = None, (1.0,), False
         self.emulator = self.critic = source
 

@@ -1,6 +1,7 @@
 """Mutual information between theta and a joint design's outcomes, as a BoTorch acquisition."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -9,10 +10,11 @@ import torch
 from botorch.utils.transforms import concatenate_pending_points, t_batch_mode_transform
 from torch import Tensor
 
-from botorch_bed.acquisition.base import DesignAcquisition, Objective
-from botorch_bed.acquisition.by_row import RowObjective
+from botorch_bed.acquisition.base import DesignAcquisition, Objective, UnsuitedError
+from botorch_bed.acquisition.coupled import CoupledEmulation, CoupledObjective, qCoupledSeparation
 from botorch_bed.acquisition.emulated import EmulatedObjective, affords_emulator, qSeparation
 from botorch_bed.acquisition.fixed import FixedObjective, contrasts, scores
+from botorch_bed.acquisition.sampled import SampledObjective
 from botorch_bed.acquisition.simulated import SimulatedObjective
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.arrays import ArrayLike, as_design
@@ -25,7 +27,6 @@ from botorch_bed.critics import Critic, CriticFunction, MixtureCritic
 from botorch_bed.critics.closed_form import ClosedFormCritic
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.emulator.learner import Emulation
-from botorch_bed.critics.row import RowCritic
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.mi_bounds import SMILE, Bound
 from botorch_bed.model import SimulatorModel
@@ -40,6 +41,7 @@ USUAL_EMULATION = Emulation(
     focus_radii=(0.02, 0.05, 0.1, 0.2),
     preview_share=0.0,
 )
+_COUPLED_EMULATION = CoupledEmulation(shares=(0.6, 0.28, 0.12))
 _FIT_RUNS = 20_000
 _GUIDE_DRAWS, _GUIDE_ANCHORS = 768, 128
 
@@ -60,8 +62,9 @@ class qMutualInformation(DesignAcquisition):
 
     Args:
         model: A `SimulatorModel`.
-        critic: By default one that adds up over rows if pilot runs find them independent, and
-            otherwise `MixtureCritic`. Or a class to train, or settings for either kind. Or a
+        critic: By default an emulator's: of rows if pilot runs find them independent, or else of
+            whole runs if their noise is about normal. Otherwise `MixtureCritic`.
+            Or a class to train, or settings for either kind. Or a
             function `(theta, y, design)` that holds everywhere, such as `model.likelihood`.
         bound: `SMILE()` by default.
         X_pending: Rows that are already decided.
@@ -138,7 +141,8 @@ class qMutualInformation(DesignAcquisition):
     @property
     def emulator(self) -> Emulator | None:
         """The one behind the latest critic, if any. It can be another acquisition's `critic`."""
-        return getattr(self._learned[0].critic, "emulator", None) if self._learned else None
+        found = getattr(self._learned[0].critic, "emulator", None) if self._learned else None
+        return found if isinstance(found, Emulator) else None
 
     @property
     def has_gradients(self) -> bool:
@@ -189,6 +193,7 @@ class qMutualInformation(DesignAcquisition):
             raise InputError("The emulator given as critic was not trained over these bounds.")
         objective: Objective
         critic: CriticFunction
+        separation: EmulatedObjective | CoupledObjective | None
         if self.adds_up_in(task):
             guide = qSeparation(
                 self.model,
@@ -197,10 +202,14 @@ class qMutualInformation(DesignAcquisition):
                 num_anchors=_GUIDE_ANCHORS,
                 X_pending=self.X_pending,
             )
-            objective = by_row = RowObjective(
-                EmulatedObjective(guide, task, num_values), self.bound
+            separation = EmulatedObjective(guide, task, num_values)
+        else:
+            separation = self._of_whole_runs(task, num_values)
+        if separation is not None:
+            objective = sampled = SampledObjective(separation, self.bound)
+            critic = sampled.ratio(
+                sampled.emulator, self.model.prior, split_seed(self.seed, "draws")
             )
-            critic = RowCritic(by_row.emulator, self.model.prior, split_seed(self.seed, "draws"))
         else:
             objective = SimulatedObjective(
                 task, self.recipe, self.bound, starts, num_values, self.with_pending
@@ -210,6 +219,18 @@ class qMutualInformation(DesignAcquisition):
             low, high = (self.with_pending(side.expand_as(starts[0])) for side in task.space.bounds)
             self._learned.insert(0, _Learned(critic, partial(_within, low, high)))
         return objective
+
+    def _of_whole_runs(self, task: Task, num_values: int) -> CoupledObjective | None:
+        """An emulator of coupled rows, unless the simulator does not suit one."""
+        if not isinstance(self.emulation, Emulation) or task.is_independent():
+            return None
+        guide = qCoupledSeparation(
+            self.model, emulator=_COUPLED_EMULATION, gives_up=True, X_pending=self.X_pending
+        )
+        with suppress(UnsuitedError):
+            if (separation := CoupledObjective(guide, task, num_values)).is_fit:
+                return separation
+        return None
 
     def _simulate(self, design: Tensor, purpose: str, count: int) -> tuple[Tensor, Tensor]:
         seed = split_seed(self.seed, purpose)

@@ -11,7 +11,6 @@ from botorch_bed.acquisition.base import DesignAcquisition, Objective, RowTable,
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
-from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.critics.emulator.first_fit import near
 from botorch_bed.critics.emulator.separation import Separation, SeparationTable

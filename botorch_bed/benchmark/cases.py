@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import sys
 import time
 from dataclasses import asdict, dataclass, field
@@ -14,6 +15,7 @@ from botorch_bed.core.limits import check_count
 from botorch_bed.methods import Method, MineSGD, as_method
 from botorch_bed.model import SimulatorModel
 from botorch_bed.problems import PROBLEMS
+from botorch_bed.problems.laboratory import LABORATORY
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,9 @@ class Run:
 
 def model_for(problem_name: str, method: Method, independent: bool) -> SimulatorModel:
     """The problem without its likelihood, and without gradients unless the method is pathwise."""
+    if problem_name in LABORATORY:
+        model = PROBLEMS[problem_name]().model
+        return model.replace(independent=independent and model.independent)
     black_box = not isinstance(method, MineSGD)
     problem = PROBLEMS[problem_name](independent=independent, black_box=black_box)
     return problem.model.replace(likelihood=None)
@@ -85,12 +90,12 @@ def run_case(case: Case) -> Run:
     """Design, then score. Scoring is not timed."""
     method, route = case.parts()
     model = model_for(case.problem, as_method(method), case.independent)
-    model = model.replace(simulator=(counted := Counted(model.simulator)))
+    model = model.replace(simulator=(counted := Counted(model.simulator, case.q)))
     space, limits = PROBLEMS[case.problem]().space, (case.max_simulations, case.max_seconds)
     began, cpu_began = time.perf_counter(), time.process_time()
     answer = ROUTES[route](Request(model, space, case.q, method, case.seed, *limits))
     seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
-    count, peak = counted.count, _peak_megabytes()
+    count, peak = math.ceil(counted.count), _peak_megabytes()
     estimate, eig = answer.estimate(), true_eig(case.problem, answer.design)
     return Run(
         case=case,

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from botorch_bed.benchmark.cases import Case, Run
-from botorch_bed.benchmark.truth import REFERENCE_EIG
+from botorch_bed.benchmark.truth import KNOWN_EIG
 from botorch_bed.core.errors import InputError
 from botorch_bed.plots.canvas import GREY, Plot, panels
 
@@ -91,5 +91,5 @@ def _mark_references(axes: Axes, problem: str, score: str, across: str) -> None:
         for level in (0.0, 1.0):
             axes.axhline(level, color=GREY, linestyle=":")
     elif across == "q":
-        known = REFERENCE_EIG[problem]
+        known = KNOWN_EIG[problem]
         axes.plot(list(known), list(known.values()), color=GREY, linestyle=":")

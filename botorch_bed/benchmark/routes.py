@@ -12,12 +12,13 @@ from torch import Tensor
 from botorch_bed.acquisition import qMutualInformation
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.limits import MAX_MEASUREMENTS
 from botorch_bed.core.seeding import seeded
 from botorch_bed.methods import Recipe, as_method
 from botorch_bed.methods.optimization import optimize_design
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Simulator
-from botorch_bed.models.simulators.rearranged import SomeOutcomes
+from botorch_bed.models.simulators.rearranged import Derived
 from botorch_bed.space import DesignSpace
 
 _RAW_SAMPLES, _NUM_SAMPLES = 16, 1024
@@ -43,16 +44,21 @@ class Answer(NamedTuple):
     estimate: Callable[[], Estimate]
 
 
-class Counted(SomeOutcomes):
-    """Counts the runs of a simulator with one outcome, whoever asks for them."""
+class Counted(Derived):
+    """Counts a simulator's runs, whoever asks for them. Those of over q rows count for more."""
 
-    def __init__(self, simulator: Simulator) -> None:
-        super().__init__(simulator, [0])
-        self.count = 0
+    def __init__(self, simulator: Simulator, q: int = MAX_MEASUREMENTS) -> None:
+        super().__init__(simulator)
+        self.differentiable, self.num_outcomes = simulator.differentiable, simulator.num_outcomes
+        self.rows_per_simulation = simulator.rows_per_simulation
+        self.length, self.count = max(q, self.rows_per_simulation), 0.0
 
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
-        self.count += len(torch.atleast_2d(theta))
-        return super().evaluate(theta, design, seed)
+        self.count += len(rows := torch.atleast_2d(theta)) * max(
+            1.0, design.shape[-2] / self.length
+        )
+        y = self.inner(rows, design, seed)
+        return y if theta.ndim == 2 else y[0]
 
 
 def through_python(request: Request) -> Answer:
@@ -102,7 +108,7 @@ def through_ax(request: Request) -> Answer:
     names, sides = request.space.names, request.space.bounds.T.tolist()
     client = DesignClient(
         request.model,
-        outcomes=["y"],
+        outcomes=[f"y{index}" for index in range(request.model.num_outputs)],
         method=request.method,
         max_simulations=request.max_simulations,
         random_seed=request.seed,

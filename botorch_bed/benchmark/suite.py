@@ -7,7 +7,7 @@ from pathlib import Path
 
 from botorch_bed.benchmark.cases import Case, Run, run_case
 from botorch_bed.benchmark.report import Report
-from botorch_bed.benchmark.truth import REFERENCE_EIG, check_scorable
+from botorch_bed.benchmark.truth import KNOWN_EIG, REFERENCE_EIG, check_scorable
 from botorch_bed.core.envelope import Envelope
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import read_bytes, write_atomically
@@ -31,7 +31,7 @@ def grid(
     cases = (
         Case(problem, q, method, seed, independent, max_simulations, max_seconds)
         for seed, problem in product(seeds, problems)
-        for q, method in product(sizes or REFERENCE_EIG[problem], methods)
+        for q, method in product(sizes or KNOWN_EIG[problem], methods)
     )
     return list(dict.fromkeys(cases))
 

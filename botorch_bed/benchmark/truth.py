@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 from torch.special import ndtri
 
+from botorch_bed.benchmark.laboratory import Truth
 from botorch_bed.benchmark.likelihoods import EXACT_MODELS, ExactModel, Linear, Rabi
 from botorch_bed.core.arrays import ArrayLike, as_design, as_float64
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import check_count
+from botorch_bed.problems.laboratory import LABORATORY
 
 MAX_SCORED_MEASUREMENTS = 2000
 # The EIG in nats of the average uniformly random design, and of the best design known.
@@ -27,16 +29,29 @@ REFERENCE_EIG: dict[str, dict[int, tuple[float, float]]] = {
         500: (5.22, 5.75),
     },
 }
+LABORATORY_EIG: dict[str, dict[int, tuple[float, float]]] = {
+    "heat": {20: (30.64, 61.25)},
+    "spectrum": {20: (13.21, 27.75)},
+    "reactor": {1: (7.90, 12.95)},
+    "infusion": {12: (2.25, 6.10)},
+    "relaxation": {10: (2.75, 3.25)},
+    "cohort": {4: (2.15, 3.11)},
+    "warfarin": {5: (4.13, 6.34)},
+}
+KNOWN_EIG = REFERENCE_EIG | LABORATORY_EIG
+_MOST_LABORATORY_VALUES = 48  # in one subject's run, whose covariance is dense
 # Posteriors that gain less than this may be curved, but are wide enough for one shared lattice.
 _WIDE_POSTERIOR = 5.0
 _VALUES_AT_ONCE = 500_000
 
 
 def true_eig(problem_name: str, design: ArrayLike) -> float:
-    """The EIG in nats of a `q x d` design for "linear", "pk" or "rabi", to about 0.02.
+    """The EIG in nats of a `q x d` design for a problem in `KNOWN_EIG`, to about 0.02.
 
     Every call uses the same quasi-random numbers, so designs of one size compare more closely.
     """
+    if problem_name in LABORATORY:
+        return float(Truth(problem_name, _checked(problem_name, design).numpy()).eig())
     rows, counts = _checked(problem_name, design).unique(dim=0, return_counts=True)
     model = EXACT_MODELS[problem_name](rows.repeat_interleave(counts, 0))
     if isinstance(model, Rabi):
@@ -49,14 +64,16 @@ def true_eig(problem_name: str, design: ArrayLike) -> float:
 
 def gain(problem_name: str, q: int, eig: float) -> float | None:
     """0 for the average random design and 1 for the best known; `None` where they are unknown."""
-    if q not in REFERENCE_EIG.get(problem_name, {}):
+    if q not in KNOWN_EIG.get(problem_name, {}):
         return None
-    random, best = REFERENCE_EIG[problem_name][q]
+    random, best = KNOWN_EIG[problem_name][q]
     return (eig - random) / (best - random)
 
 
 def true_posterior(problem_name: str, design: ArrayLike, y: ArrayLike) -> tuple[Tensor, Tensor]:
     """`n x p` thetas and their exact posterior weights, given the q outcomes `y`."""
+    if problem_name not in EXACT_MODELS:
+        raise InputError(f"Expected one of {list(EXACT_MODELS)}, but got {problem_name!r}.")
     rows, outcomes = _checked(problem_name, design), as_float64(y, "y").flatten()
     if len(outcomes) != len(rows) or not outcomes.isfinite().all():
         raise InputError(f"Expected {len(rows)} finite outcomes, one a row, but got {y!r}.")
@@ -82,18 +99,25 @@ def lattice_posterior(
 
 
 def check_scorable(problem_name: str, q: int) -> None:
-    if problem_name not in EXACT_MODELS:
+    if problem_name not in KNOWN_EIG:
         raise InputError(
-            f"Expected a problem with an exact likelihood, one of {list(EXACT_MODELS)}, "
+            f"Expected a problem with an exact likelihood, one of {list(KNOWN_EIG)}, "
             f"but got {problem_name!r}."
         )
-    check_count("q in an exact score", q, MAX_SCORED_MEASUREMENTS)
+    most = MAX_SCORED_MEASUREMENTS
+    if problem_name in LABORATORY:
+        most = _MOST_LABORATORY_VALUES // (24 if problem_name == "reactor" else 1)
+    check_count("q in an exact score", q, most)
 
 
 def _checked(problem_name: str, design: ArrayLike) -> Tensor:
     rows = as_design(design).detach()
     check_scorable(problem_name, len(rows))
-    low, high = torch.tensor(EXACT_MODELS[problem_name].bounds, dtype=torch.float64)
+    low, high = (
+        LABORATORY[problem_name]().space.bounds
+        if problem_name in LABORATORY
+        else torch.tensor(EXACT_MODELS[problem_name].bounds, dtype=torch.float64)
+    )
     if rows.shape[1] != len(low) or (rows < low - 1e-6).any() or (rows > high + 1e-6).any():
         raise InputError(
             f"Expected a q x {len(low)} design for {problem_name} between {low.tolist()} and "

@@ -10,6 +10,7 @@ from typer import Option
 
 from botorch_bed.benchmark import REFERENCE_EIG, grid, run_benchmark
 from botorch_bed.benchmark.routes import ROUTES
+from botorch_bed.benchmark.truth import KNOWN_EIG
 from botorch_bed.cli.options import split_commas
 from botorch_bed.core.errors import InputError
 from botorch_bed.methods import METHODS
@@ -42,7 +43,7 @@ def benchmark(
     ] = None,
     problems: Annotated[
         list[str] | None,
-        Option(metavar="NAME,...", help=f"Any of {', '.join(REFERENCE_EIG)}; all if none."),
+        Option(metavar="NAME,...", help=f"Any of {', '.join(KNOWN_EIG)}; the first three if none."),
     ] = None,
     q: Annotated[
         list[str] | None,

@@ -14,7 +14,7 @@ from botorch_bed.core.threads import one_thread
 
 # In spreads of the data. The first makes the map affine, and the last nearly a logarithm.
 _WIDTHS = (1e4, 3.0, 1.0, 0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-5)
-_STRAIGHT = 1e12
+_STRAIGHT, _NEARLY_ZERO, _UNCORRELATED = 1e12, 5e-4, 0.1
 
 
 class Warp(nn.Module):
@@ -71,14 +71,35 @@ class Warp(nn.Module):
             own[columns] = theirs[columns]
 
     def forward(self, values: Tensor) -> Tensor:
+        if self._is_straight():
+            return (values - (self.centre + self.mean * self.width)) / (self.width * self.sd)
         return (torch.asinh((values - self.centre) / self.width) - self.mean) / self.sd
 
     def inverse(self, warped: Tensor) -> Tensor:
+        if self._is_straight():
+            return torch.addcmul(
+                self.centre + self.mean * self.width, warped.double(), self.width * self.sd
+            )
         return torch.sinh(warped.double() * self.sd + self.mean) * self.width + self.centre
 
     def log_slope(self, values: Tensor) -> Tensor:
         """Log derivative of each entry's map."""
+        if self._is_straight():
+            return 0 * values - (self.width * self.sd).log()
         return -(torch.hypot(values - self.centre, self.width) * self.sd).log()
+
+    def _is_straight(self) -> bool:
+        """Whether all values lie where asinh is the identity, and so a waste of time."""
+        return bool((self.sd + self.mean.abs()).max() < _NEARLY_ZERO)
+
+
+def correlation_root(values: Tensor) -> Tensor:
+    """The symmetric root of `n x dim` values' correlations, or the identity if those are slight."""
+    correlation = torch.atleast_2d(values.T.corrcoef()).nan_to_num(0.0).fill_diagonal_(1.0)
+    if correlation.tril(-1).abs().max() < max(_UNCORRELATED, 5 / len(values) ** 0.5):
+        return torch.eye(len(correlation), dtype=torch.float64)
+    variances, axes = torch.linalg.eigh(correlation)
+    return axes * variances.clamp_min(1e-14).sqrt() @ axes.T
 
 
 def _fit_column(

@@ -109,6 +109,7 @@ class RowSurrogate(Surrogate):
     """A surrogate that says how far apart any two thetas put each row's outcomes."""
 
     theta_warp: Warp
+    y_warp: Warp
 
     @property
     @abstractmethod

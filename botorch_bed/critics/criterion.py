@@ -13,15 +13,17 @@ narrower than the spacing of the draws, where a contrastive bound would saturate
 from typing import NamedTuple
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from botorch_bed.core.warp import Warp
 from botorch_bed.models.priors import Prior, Targets
 
 STEP = 0.05  # of the prior's spread, for finite differences
+_DRAWS_A_STRATUM = 4
 _FAR = 50.0
 # Between 1, which is exact for weak signals, and 0.5, Bhattacharyya's rate for rare confusions.
-TEMPER = 0.7
+TEMPER = 0.8
 
 
 class Totals(NamedTuple):
@@ -48,7 +50,7 @@ class Criterion:
         seed: int,
     ) -> None:
         self.num_draws, self.num_anchors = num_draws, num_anchors
-        theta = prior.sample(num_draws, seed)
+        theta = _stratified(prior, warp, num_draws, num_anchors, seed)
         warped = warp(theta)
         variances, axes = torch.linalg.eigh(torch.atleast_2d((warped * ~prior.listed).T.cov()))
         nudged = warped[:num_anchors, None] + STEP * (axes * variances.clamp_min(0).sqrt()).T
@@ -83,6 +85,16 @@ class Criterion:
         log_unit = (own.detach() + _FAR / 2).clamp_max(0.0).float()
         scores = (-log_unit[:, None] - totals.divergence).clamp_(-_FAR, _FAR)
         return scores.exp_() * self.rivals, (own - log_unit).exp().float(), root, log_unit
+
+
+def _stratified(prior: Prior, warp: Warp, count: int, num_first: int, seed: int) -> Tensor:
+    """Draws that cover the prior more evenly than random ones, as the first few do by themselves."""
+    theta = prior.sample(_DRAWS_A_STRATUM * count, seed)
+    order = torch.from_numpy(KDTree(warp(theta).numpy(), _DRAWS_A_STRATUM).indices)
+    # The earliest draw of each stretch is as likely to be any of them.
+    chosen = order.view(count, -1).amin(1)
+    first = torch.stack([part.min() for part in chosen.tensor_split(num_first)])
+    return theta[torch.cat([first, chosen[~torch.isin(chosen, first)]])]
 
 
 class _Question:

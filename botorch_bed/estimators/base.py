@@ -106,8 +106,8 @@ class TermEstimator(ABC):
             )
         if self.needs_density and not can_fit_locally(model.prior):
             raise InputError(
-                f"{name} needs a prior with a normalised density, over at most 30 parameters that "
-                'are all continuous. For draws, a posterior or a discrete prior use "pce" or "nmc".'
+                f"{name} needs a prior with a normalised density, over parameters that are all "
+                'continuous. For draws, a posterior or a discrete prior use "pce" or "nmc".'
             )
 
     def affordable(self, runner: Runner, wanted: int, share: float = 1.0) -> int:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -13,8 +13,9 @@ from botorch_bed.core.clock import OutOfTime, cut_short, seconds_left
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import CriticFunction
+from botorch_bed.estimators.targeted import against_targets
 from botorch_bed.inference.contrast import Contrast, Scorer, can_fit_locally
-from botorch_bed.mi_bounds import ContrastiveSum
+from botorch_bed.inference.normalized import with_density
 from botorch_bed.models.priors import Prior, Targets
 
 _OUTCOMES_AT_ONCE, _FEWEST_AT_ONCE, _MOST_CURVATURES = 250, 16, 1_000_000
@@ -25,11 +26,10 @@ _MOST_SCORES = 1e8  # of single measurements against shared draws
 _SHARED_WITH_FITS, _SHARED_ALONE = (256, 2048), (2048, 16_384)
 _LIGHT, _HARMLESS, _FIRST_AT_ONCE = {"num_shared": 48, "num_starts": 96, "num_own": 64}, 0.025, 48
 _USUAL_RUNS = 1000  # fewer runs buy no more draws each, so a small estimate stays cheap
-_NUM_TARGET_DRAWS = 16_384
+_OWN_DRAWS, _DRAWS_A_TARGET, _MOST_OWN = 96, 40, 1000
+_NEAR_CEILING = 2.5  # nats, from where a bound starts to fall short
 _DOUBT = 0.002
 _NO_INFORMATION = 0.01
-# A fit to few weighted draws needs heavy tails, and a part of one draw spread over unseen levels.
-_FREEDOM, _UNSEEN_DRAWS = 20, 0.3
 
 
 @torch.no_grad()
@@ -47,26 +47,10 @@ def bound_terms(
     Pass `targets` for a critic that scores all of theta when only they are of interest. Under a
     time limit there may be terms for only the first of the runs.
     """
-    # A fit in all of theta would let the nuisances inform a bound on the targets alone.
-    local = can_fit_locally(prior) and getattr(critic, "targets", None) is None
-    fewest, most = _SHARED_WITH_FITS if local else _SHARED_ALONE
-    affordable = _MOST_SCORES / max(_USUAL_RUNS, len(y)) / y[0].numel()
-    num_shared = int(min(most, max(fewest, affordable)))
-    results, is_light = [], False
-
-    def terms_of(block: slice, *, is_light: bool) -> tuple[Tensor, Tensor]:
-        score, own_seed = partial(_score, critic, y[block], design), split_seed(seed, block.start)
-        sizes = _LIGHT if is_light else {"num_shared": num_shared}
-        contrast = Contrast.draw(score, prior, seed=own_seed, local=local, **sizes)
-        return contrastive_terms(score, contrast, targets, theta[block], own_seed)
-
+    judge, results = _Judge(critic, prior, targets, design, theta, y, seed), []
     try:
         for block in _blocks(y, prior.dim):
-            results.append(terms_of(block, is_light=is_light))
-            # Where the fits find every mode, a few draws from the prior do as well as many.
-            if local and targets is None and not block.start and len(y) > 2 * block.stop:
-                loss = results[0][0] - terms_of(block, is_light=True)[0]
-                is_light = bool(loss.mean() < _HARMLESS * max(1.0, results[0][0].mean() / 8))
+            results.append(judge.terms(block) if block.start else judge.first_terms(block))
     except OutOfTime:
         if not results:
             raise
@@ -76,7 +60,71 @@ def bound_terms(
     blended = torch.logaddexp(
         torch.cat(terms) + math.log1p(-_DOUBT), torch.tensor(math.log(_DOUBT))
     )
-    return blended, torch.cat(ceilings).clamp_max(math.log(prior.num_atoms))
+    return blended, torch.cat(ceilings).clamp_max(math.log(judge.prior.num_atoms))
+
+
+@dataclass
+class _Judge:
+    """Scores blocks of runs, with as much work as the first block shows to be of use."""
+
+    critic: CriticFunction
+    prior: Prior
+    targets: Targets | None
+    design: Tensor
+    theta: Tensor
+    y: Tensor
+    seed: int
+    is_light: bool = False
+    is_lifted: bool = False
+
+    def first_terms(self, block: slice) -> tuple[Tensor, Tensor]:
+        terms, ceilings = self.terms(block)
+        if self.is_local and self.targets is None:
+            # Where the fits find every mode, a few draws from the prior do as well as many.
+            if len(self.y) > 2 * block.stop:
+                loss = terms - replace(self, is_light=True).terms(block)[0]
+                self.is_light = bool(loss.mean() < _HARMLESS * max(1.0, terms.mean() / 8))
+            return terms, ceilings
+        ceiling = min(ceilings.mean().item(), math.log(self.prior.num_atoms))
+        is_capped = terms.mean() > ceiling - _NEAR_CEILING or (
+            not self.is_local and self._is_thin(block)
+        )
+        if is_capped and (smooth := with_density(self.prior, self.seed)):
+            self.prior, self.is_lifted = smooth, True
+            return self.terms(block)
+        return terms, ceilings
+
+    def terms(self, block: slice) -> tuple[Tensor, Tensor]:
+        score, seed = (
+            partial(_score, self.critic, self.y[block], self.design),
+            split_seed(self.seed, block.start),
+        )
+        fewest, most = _SHARED_WITH_FITS if self.is_local else _SHARED_ALONE
+        affordable = _MOST_SCORES / max(_USUAL_RUNS, len(self.y)) / self.y[0].numel()
+        sizes = _LIGHT if self.is_light else {"num_shared": int(min(most, max(fewest, affordable)))}
+        if self.targets is not None:
+            sizes["num_own"] = min(
+                _MOST_OWN, max(_OWN_DRAWS, _DRAWS_A_TARGET * len(self.targets.names))
+            )
+        contrast = Contrast.draw(score, self.prior, seed=seed, local=self.is_local, **sizes)
+        return contrastive_terms(
+            score, contrast, self.targets, self.theta[block], seed, local=self.is_lifted
+        )
+
+    @property
+    def is_local(self) -> bool:
+        """A critic of the targets alone gets local fits only where it would meet the ceiling."""
+        is_whole = getattr(self.critic, "targets", None) is None
+        return can_fit_locally(self.prior) and (is_whole or self.is_lifted)
+
+    def _is_thin(self, block: slice) -> bool:
+        """Whether too few of the prior's draws explain each outcome to show its targets."""
+        if self.targets is None:
+            return False
+        terms, ceilings = replace(self, targets=None).terms(block)
+        return bool(
+            terms.mean() > min(ceilings.mean(), math.log(self.prior.num_atoms)) - _NEAR_CEILING
+        )
 
 
 def summarize(terms: Tensor, ceilings: Tensor) -> Estimate:
@@ -111,52 +159,17 @@ def _score(critic: CriticFunction, y: Tensor, design: Tensor, theta: Tensor) -> 
 
 
 def contrastive_terms(
-    score: Scorer, contrast: Contrast, targets: Targets | None, truth: Tensor, seed: int
+    score: Scorer,
+    contrast: Contrast,
+    targets: Targets | None,
+    truth: Tensor,
+    seed: int,
+    *,
+    local: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Terms of a lower bound for theta, or for any targets, and the ceiling of each."""
     if targets is None:
         total = contrast.against(score, truth)
     else:
-        total = _against_targets(score, contrast, targets, truth, seed)
+        total = against_targets(score, contrast, targets, truth, seed, local=local)
     return total.lower(), total.ceilings()
-
-
-def _against_targets(
-    score: Scorer, contrast: Contrast, targets: Targets, truth: Tensor, seed: int
-) -> ContrastiveSum:
-    """InfoNCE on the targets, with a fit to each outcome's weighted draws as the critic."""
-    values = [targets.warp(targets(part)).nan_to_num(0.0, 0.0, 0.0) for part in contrast.parts()]
-    values = [value.expand(len(truth), -1, -1) for value in values]
-    rivals = targets.warp(
-        targets(contrast.prior.sample(_NUM_TARGET_DRAWS, split_seed(seed, "rivals")))
-    )
-    points = torch.cat([targets.warp(targets(truth)), rivals])
-    flat = torch.full((1, len(rivals)), 1 / len(rivals), dtype=torch.float64)
-    weights = contrast.weigh(score).softmax(1)
-    scores = _fitted_log_density(torch.cat(values, 1), weights, points, targets)
-    scores = scores - _fitted_log_density(rivals[None], flat, points, targets)
-    return ContrastiveSum.from_prior(scores.diagonal(), scores[:, len(truth) :], len(rivals))
-
-
-def _fitted_log_density(
-    values: Tensor, weights: Tensor, points: Tensor, targets: Targets
-) -> Tensor:
-    """`n x points`: a Student-t for the continuous targets, and frequencies for the others."""
-    discrete, floor = targets.listed, _UNSEEN_DRAWS * weights.square().sum(1, keepdim=True)
-    log_density = torch.zeros(len(values), len(points), dtype=torch.float64)
-    for column in discrete.nonzero()[:, 0]:
-        levels, which = points[:, column].unique(return_inverse=True)
-        shares = torch.stack(
-            [(weights * (values[..., column] == level)).sum(1) for level in levels], 1
-        )
-        log_density += (shares + floor / len(levels)).log()[:, which]
-    values, points = values[..., ~discrete], points[:, ~discrete]
-    if size := values.shape[2]:
-        centre = weights[:, None] @ values
-        covariance = ((values - centre) * weights[..., None]).mT @ (values - centre)
-        root = torch.linalg.cholesky(
-            covariance + (1e-9 + 1e-3 * floor[..., None] ** 4) * torch.eye(size)
-        )
-        radius = ((points - centre) @ torch.linalg.inv(root).mT).square().sum(2)
-        log_density -= (_FREEDOM + size) / 2 * (radius / _FREEDOM).log1p()
-    return log_density

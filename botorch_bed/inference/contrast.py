@@ -109,9 +109,16 @@ def fit_posteriors(
     starts = prior.sample(num_starts, split_seed(seed, "starts"))
     # Among many parameters, no draw is as near to most others as the middle is.
     starts[0] = _inside(prior, torch.zeros_like(starts[0]))
-    centre = prior.warp(starts)[score(starts[None]).argmax(1)]
+    return fit_from(score, prior, starts[score(starts[None]).argmax(1)])
+
+
+def fit_from(score: Scorer, prior: Prior, starts: Tensor) -> Gaussians:
+    """The same, each from one of `n x p` thetas."""
+    shape = prior.correlation_root
+    centre = torch.linalg.solve(shape, prior.warp(starts).T).T
     root = _FIRST_WIDTH * torch.eye(prior.dim, dtype=torch.float64).expand(len(centre), -1, -1)
-    return fit_gaussians(lambda z: score(_inside(prior, z)), Gaussians(centre, root))
+    fits = fit_gaussians(lambda z: score(_inside(prior, z @ shape)), Gaussians(centre, root))
+    return Gaussians(fits.centre @ shape, shape @ fits.root)
 
 
 def can_fit_locally(prior: Prior) -> bool:

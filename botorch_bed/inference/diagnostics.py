@@ -10,7 +10,7 @@ from botorch_bed.critics import CriticFunction
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Runner
 
-_STEP = 0.05
+_STEP, _SEVERAL_MODES = 0.05, 9.0
 _SIGNIFICANT = 3.5
 _FEWEST_CHECKED = 16
 # Beyond this share of the prior, whatever was trained on it has had few simulations to learn from.
@@ -85,12 +85,20 @@ def posterior_error(
     if not wide.any():
         return 0.0
     axes, sds = axes[:, wide], variances[wide].sqrt()
-    steps = _STEP * (axes * sds).T
-    points = belief.warp.inverse(warped[:, None] + torch.cat([steps, -steps, 0 * steps[:1]]))
-    points = torch.where(belief.listed, theta[:, None], points)
-    plus, minus, centre = critic(points, y, design).double().split([len(steps), len(steps), 1], 1)
-    slope, curvature = (plus - minus) / (2 * _STEP), (2 * centre - plus - minus) / _STEP**2
+
+    def derivatives(lengths: Tensor) -> tuple[Tensor, Tensor]:
+        steps = (axes * sds * lengths).T
+        points = belief.warp.inverse(warped[:, None] + torch.cat([steps, -steps, 0 * steps[:1]]))
+        points = torch.where(belief.listed, theta[:, None], points)
+        plus, minus, centre = critic(points, y, design).double().tensor_split([len(sds), -1], 1)
+        return (plus - minus) / (2 * lengths), (2 * centre - plus - minus) / lengths**2
+
+    slope, curvature = derivatives(torch.full_like(sds, _STEP))
     # Between the modes of a posterior, its overall spread is not the scale that matters.
+    if (sharpness := curvature.nanmean(0).nan_to_num(1.0, 1.0, 1.0)).max() > _SEVERAL_MODES:
+        slope, curvature = derivatives(
+            _STEP * (_SEVERAL_MODES / sharpness.clamp_min(1)).sqrt().clamp_max(1)
+        )
     precision = slope.square().nanmean(0).clamp_min(1.0)
     position = (warped - warped.mean(0)) @ axes / sds
     errors = torch.cat(

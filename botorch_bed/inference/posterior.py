@@ -16,6 +16,7 @@ from botorch_bed.core.limits import check_count
 from botorch_bed.core.seeding import generator, resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.inference.evidence import Evidence, with_evidence
+from botorch_bed.inference.shortcut import from_normal_fit
 from botorch_bed.inference.smc import Particles, effective_size, move, temper
 from botorch_bed.models.priors import DrawsPrior, Prior, Targets
 from botorch_bed.models.priors.draws import SmoothedDraws
@@ -52,7 +53,8 @@ class Posterior(Prior):
 
     def updated(self, new: Evidence, seed: int) -> "Posterior":
         """The belief after `new` too."""
-        particles = temper(self.particles, self.base, self.log_likelihood, new, seed)
+        route = self.particles, self.base, self.log_likelihood, new, seed
+        particles = from_normal_fit(*route) or temper(*route)
         posterior = Posterior(self.base, with_evidence(self.evidence, new), particles)
         base, is_thin = self.base, posterior.num_atoms < _FEW_PARTICLES
         if is_thin and isinstance(base, DrawsPrior) and base.can_be_smoothed():
@@ -76,10 +78,13 @@ class Posterior(Prior):
         return clone
 
     def widened(self, count: int, seed: int) -> Tensor:
-        """Draws about twice as spread out, within the base's support: where to train further."""
+        """Draws up to twice as spread out, within the base's support: where to train further."""
         theta, base = self.covering.sample(count, split_seed(seed, "centres")), self.base
         warped, other = base.warp(theta), base.warp(self.sample(count, split_seed(seed, "offsets")))
-        wider = base.warp.inverse(warped + 1.8 * (other - warped.mean(0)))
+        # Offsets as large as the gaps between modes would leave the modes themselves bare.
+        luck = torch.rand(count, 1, dtype=torch.float64, generator=generator(seed, "lengths"))
+        lengths = 1.8 * 100 ** (1 - 3 * luck).clamp(0, 1).neg()
+        wider = base.warp.inverse(warped + lengths * (other - warped.mean(0)))
         counted = base.columns_of(Steps) & ~base.listed
         whole = torch.where(counted, theta + (wider - theta).round(), theta)
         wider = torch.where(base.columns_of(Line), wider, whole)

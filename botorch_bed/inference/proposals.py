@@ -15,6 +15,7 @@ _ALONE_IF_DRAWN = 0.5  # a part that can only be drawn has no other way to move
 _USUAL_LENGTH, _SHORTER_BY = 1.7, 6
 _WITHIN_STATE = 0.7
 _JITTER = 0.02
+_FEW_PARAMETERS = 5
 
 
 def propose(theta: Tensor, prior: Prior, rng: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -39,6 +40,34 @@ def propose(theta: Tensor, prior: Prior, rng: torch.Generator) -> tuple[Tensor, 
     # From another state, the same partners could not have been chosen for the way back.
     left = stays & (prior.states(proposal) != states).any(1)
     return _with_lone_changes(theta, proposal, log_odds.masked_fill(left, -torch.inf), prior, rng)
+
+
+def suits_normal_moves(prior: Prior) -> bool:
+    """Among many parameters, steps that ignore where the particles lie take too long."""
+    return (
+        prior.dim > _FEW_PARAMETERS and bool(prior.columns_of(Line).all()) and not prior.num_stated
+    )
+
+
+def propose_normally(
+    theta: Tensor, prior: Prior, share: float, rng: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """Moves that would keep a normal fitted to the particles, and renew `share` of its variance.
+
+    Each half of the particles uses the other half's normal, so that none is fitted to itself.
+    """
+    warped, moved, log_odds = prior.warp(theta), [], []
+    halves = warped.tensor_split(2)
+    for own, other in zip(halves, halves[::-1], strict=True):
+        centre, covariance = other.mean(0), other.T.cov()
+        root = torch.linalg.cholesky_ex(covariance + 1e-10 * covariance.diag().diag()).L
+        before = torch.linalg.solve_triangular(root.T, own - centre, upper=True, left=False)
+        after = (1 - share) ** 0.5 * before + share**0.5 * torch.randn(own.shape, generator=rng)
+        moved.append(centre + after @ root.T)
+        log_odds.append((after.square() - before.square()).sum(1) / 2)
+    proposal = prior.warp.inverse(torch.cat(moved))
+    slopes = (prior.warp.log_slope(theta) - prior.warp.log_slope(proposal)).sum(1)
+    return proposal, torch.cat(log_odds) + slopes
 
 
 def _step(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.seeding import generator
-from botorch_bed.inference.proposals import propose
+from botorch_bed.inference.proposals import propose, propose_normally, suits_normal_moves
 from botorch_bed.models.priors import DrawsPrior, Prior
 from botorch_bed.models.priors.states import state_boost
 
@@ -24,6 +24,8 @@ _MOST_STAGES = 400
 # Sweeps end once each parameter has moved this often, or more in over `_FEW_PARAMETERS`.
 _MOVES_EACH, _FEW_PARAMETERS = 1.5, 3
 _MOST_SWEEPS = 30
+# For moves by a fitted normal: how often they should renew each particle, and be accepted.
+_RENEWALS, _ACCEPTED, _PARTICLES_EACH = 1.3, 0.35, 8
 # A step is sought down to exp(-60) of what is left, and found to a few parts in a million.
 _LOG_STEP_RANGE, _NUM_BISECTIONS = 60, 24
 
@@ -95,7 +97,10 @@ def renew(
     def boost(points: Tensor) -> Tensor:
         return factor(prior.states(points))
 
-    chosen = theta[Particles(theta, log_weights + boost(theta)).resample(len(theta), rng)]
+    # In order, so that copies of a particle stay in the same half.
+    chosen = theta[
+        Particles(theta, log_weights + boost(theta)).resample(len(theta), rng).sort().values
+    ]
     theta, scores = move(
         chosen, prior, lambda rows: old(rows) + boost(rows), new, power, rng, most_sweeps
     )
@@ -125,8 +130,14 @@ def move(
     # A parameter with few values may rightly never move, so it cannot say when the rest have.
     watched, moved = ~prior.listed, torch.zeros(prior.dim, dtype=torch.float64)
     enough = _MOVES_EACH * max(1.0, prior.dim / _FEW_PARAMETERS)
-    for _ in range(most_sweeps):
-        proposal, log_odds = propose(theta, prior, rng)
+    renewed = 1.0 if suits_normal_moves(prior) and len(theta) > _PARTICLES_EACH * prior.dim else 0.0
+    for sweep in range(most_sweeps):
+        # Differences between particles still take turns, since only they hop between modes.
+        is_normal = renewed > 0 and sweep % 3 < 2
+        if is_normal:
+            proposal, log_odds = propose_normally(theta, prior, renewed, rng)
+        else:
+            proposal, log_odds = propose(theta, prior, rng)
         changed = proposal != theta
         trial, trial_scores = evaluate(proposal, changed.any(1) & log_odds.isfinite())
         luck = torch.rand(len(theta), dtype=torch.float64, generator=rng)
@@ -136,7 +147,10 @@ def move(
             torch.where(accept, trial, current),
             torch.where(accept, trial_scores, scores),
         )
-        moved += (changed & accept[:, None]).double().mean(0)
+        worth = max(1.0, renewed * enough / _RENEWALS) if is_normal else 1.0
+        moved += worth * (changed & accept[:, None]).double().mean(0)
+        if is_normal:
+            renewed = min(1.0, renewed * (accept.double().mean().item() / _ACCEPTED + 0.1))
         if watched.any() and moved[watched].min() > enough:
             break
     return theta, scores

@@ -9,8 +9,8 @@ from botorch_bed.methods.base import Found, Method
 from botorch_bed.methods.baselines import EvenDesign, MineBO, MineSGD, PaperSAGABED, RandomDesign
 from botorch_bed.methods.recipes import (
     SAGABED,
-    EmulatorDesign,
     CoupledDesign,
+    EmulatorDesign,
     LaplaceDesign,
     LikelihoodDesign,
     Recipe,
@@ -58,9 +58,11 @@ __all__ = [
     "SAGABED",
     "Auto",
     "Checkpoint",
+    "CoupledDesign",
     "EmulatorDesign",
     "EvenDesign",
     "Found",
+    "LaplaceDesign",
     "LikelihoodDesign",
     "Method",
     "MineBO",
@@ -69,8 +71,6 @@ __all__ = [
     "RandomDesign",
     "Recipe",
     "RegressionDesign",
-    "CoupledDesign",
-    "LaplaceDesign",
     "Task",
     "as_method",
 ]

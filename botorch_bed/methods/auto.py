@@ -83,7 +83,7 @@ class Auto:
         prior, space, is_large = task.model.prior, task.space, self._is_large(task)
         is_solver, is_by_row = task.runner.simulator.noise is not None, task.is_independent()
         if task.pilot.rows_share_noise or not (
-            is_large or (is_solver or is_by_row) and not prior.listed.any()
+            is_large or ((is_solver or is_by_row) and not prior.listed.any())
         ):
             return None
         sharing = task.sharing()

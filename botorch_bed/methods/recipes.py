@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 
 from botorch_bed.acquisition import qMutualInformation, qSeparation
+from botorch_bed.acquisition.coupled import CoupledEmulation, qCoupledSeparation
+from botorch_bed.acquisition.laplace import qLaplace
 from botorch_bed.acquisition.likelihood import (
     FEWEST_TERMS,
     PILOT_SIMULATIONS,
@@ -11,8 +13,6 @@ from botorch_bed.acquisition.likelihood import (
 )
 from botorch_bed.acquisition.mutual_information import USUAL_EMULATION, CriticChoice
 from botorch_bed.acquisition.regressed import Survey, qRegressedSeparation
-from botorch_bed.acquisition.coupled import CoupledEmulation, qCoupledSeparation
-from botorch_bed.acquisition.laplace import qLaplace
 from botorch_bed.acquisition.task import UNLIMITED, Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import check_count
@@ -68,6 +68,7 @@ class SAGABED:
     """Guided ES ascends SMILE, under a critic that is trained wherever the search goes.
 
     If pilot runs find the rows independent, the critic adds up an emulator's score for each.
+    If their noise is shared but about normal, it is an emulator's score for the whole run.
     Otherwise, or with `emulator=None`, it is a `MixtureCritic` of whole runs, or else `critic`.
     """
 
@@ -155,7 +156,8 @@ class RegressionDesign:
         acquisition = qRegressedSeparation(
             task.model, survey=self.survey, gives_up=gives_up, seed=task.seed
         )
-        found = run("regression", acquisition, self.optimizer, task, random_starts(task, 1))
+        starts = [Found(task.space.evenly_spaced(task.q), "even")]
+        found = run("regression", acquisition, self.optimizer, task, starts)
         return found._replace(method="regression")
 
 

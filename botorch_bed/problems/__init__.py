@@ -5,6 +5,16 @@ from collections.abc import Callable
 from botorch_bed.problems.adaptive import death, location
 from botorch_bed.problems.base import Problem
 from botorch_bed.problems.epidemic import sir
+from botorch_bed.problems.laboratory import (
+    LABORATORY,
+    cohort,
+    heat,
+    infusion,
+    reactor,
+    relaxation,
+    spectrum,
+    warfarin,
+)
 from botorch_bed.problems.paper import linear, pk, rabi
 
 PROBLEMS: dict[str, Callable[..., Problem]] = {
@@ -14,6 +24,23 @@ PROBLEMS: dict[str, Callable[..., Problem]] = {
     "sir": sir,
     "location": location,
     "death": death,
+    **LABORATORY,
 }
 
-__all__ = ["PROBLEMS", "Problem", "death", "linear", "location", "pk", "rabi", "sir"]
+__all__ = [
+    "PROBLEMS",
+    "Problem",
+    "cohort",
+    "death",
+    "heat",
+    "infusion",
+    "linear",
+    "location",
+    "pk",
+    "rabi",
+    "reactor",
+    "relaxation",
+    "sir",
+    "spectrum",
+    "warfarin",
+]

@@ -1,7 +1,5 @@
 """The first fit of a coupled emulator, the designs that it learns from, and a test of its form."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -17,8 +15,8 @@ FEWEST_RUNS = 150
 _NUM_REPEATS, _NUM_REPEATED = 8, 8
 _CLOSE_SHARE, _CLOSE_RADII = 0.25, (0.0, 0.003, 0.01, 0.03)
 _OVERHANG = 0.15  # of the range: rows beyond a bound land on it, where optima often lie
-_MOST_TESTED, _NUM_BINS = 1000, 24
-_NORMAL_ENOUGH = 0.04  # nats a value
+_MOST_TESTED, _FURTHEST = 1000, 6.0
+_NORMAL_ENOUGH = 0.03  # nats a value
 
 
 def first_fit(
@@ -58,17 +56,13 @@ def first_fit(
 
 
 @torch.no_grad()
-def departure(emulator: CoupledEmulator, seed: int) -> float:
-    """How far the latest runs' residuals are from normal: a divergence, in nats a value."""
-    runs = Runs(*(part[-_MOST_TESTED:] for part in emulator.runs[0]))
-    residuals = emulator.residuals(runs, seed).flatten().nan_to_num(0.0)
-    shares = torch.special.ndtr(residuals / residuals.std()).histc(_NUM_BINS, 0, 1) / len(residuals)
-    chance = (_NUM_BINS - 1) / (2 * len(residuals))
-    return math.log(_NUM_BINS) - torch.special.entr(shares).sum().item() - chance
-
-
 def is_normal_enough(emulator: CoupledEmulator, seed: int) -> bool:
-    return departure(emulator, seed) < _NORMAL_ENOUGH
+    """By the nats a value that the skew and the tails of its latest residuals are worth."""
+    runs = Runs(*(part[-_MOST_TESTED:] for part in emulator.runs[0]))
+    residuals = emulator.residuals(runs, seed).flatten().clamp(-_FURTHEST, _FURTHEST)
+    u = (residuals - residuals.mean()) / residuals.std()
+    departure = u.pow(3).mean() ** 2 / 12 + (u.pow(4).mean() - 3) ** 2 / 48
+    return bool(departure < _NORMAL_ENOUGH + 5 / len(u))
 
 
 def of_rows(space: DesignSpace, rows: DrawRows, length: int, *, whole: bool) -> DrawDesigns:

@@ -126,6 +126,10 @@ class CoupledEmulator(Surrogate, Trunk):
         )
 
     @property
+    def is_lumpy(self) -> bool:
+        return any(self.steps)
+
+    @property
     def window(self) -> int:
         return max(2, min(max(_WINDOW, self.run_length or 0), MOST_VALUES // 2 // len(self.steps)))
 
@@ -152,6 +156,13 @@ class CoupledEmulator(Surrogate, Trunk):
             from_row = from_row + self._remembered(warped, features)
         outputs = self.outputs(self.from_theta(warped)[:, None], from_row)
         return self.assemble(outputs, features[..., self.from_row.in_features :])
+
+    def at_design(self, warped: Tensor, design: Tensor) -> tuple[Tensor, Tensor]:
+        return self.moments(warped.float(), self._features(design))
+
+    def scores(self, y: Tensor, mean: Tensor, covariance: Tensor) -> Tensor:
+        """`n x k` log densities of n runs under k normals."""
+        return _against_all(self._values(y).flatten(1, 2), mean, covariance)
 
     def at_designs(self, warped: Tensor, designs: Tensor) -> tuple[Tensor, Tensor]:
         """The same for each of `b x q x d` designs at every theta: `b x n x K`."""

@@ -40,12 +40,14 @@ class CoupledSeparation(Criterion):
         squares = flat[:, :count] @ second.mT + covariance[:, :count].flatten(2) @ flat.mT / 2
         squares = squares - 2 * pulled @ mean.mT + (pulled * mean[:, :count]).sum(2, keepdim=True)
         slopes = (moved.unflatten(1, (count, -1)) - mean[:, :count, None]) / STEP
-        turns = (
-            own[:, :, None]
-            @ (turned.unflatten(1, (count, -1)) - covariance[:, :count, None])
-            / STEP
-        )
-        fisher = slopes @ own @ slopes.mT + turns.flatten(3) @ turns.mT.flatten(3).mT / 2
+        turns = (turned.unflatten(1, (count, -1)) - covariance[:, :count, None]) / STEP
+        fisher = fisher_information(own, slopes, turns)
         return Totals(
             weight / 4 * (squares - mean.shape[2]).clamp_min(0.0), weight * fisher.double()
         )
+
+
+def fisher_information(precision: Tensor, slopes: Tensor, turns: Tensor) -> Tensor:
+    """Of a normal, from the `... x p x K` slopes of its mean and those of its covariance."""
+    turns = precision[..., None, :, :] @ turns
+    return slopes @ precision @ slopes.mT + turns.flatten(-2) @ turns.mT.flatten(-2).mT / 2

@@ -166,6 +166,11 @@ class Emulator(RowSurrogate, Trunk):
     def width(self) -> int:
         return sum(self.sizes)
 
+    @property
+    def is_lumpy(self) -> bool:
+        """Whether an outcome is counted, or often takes one value."""
+        return any(head.atoms or head.step for head in self.heads)
+
     def geometry(self, warped: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         return geometry(moments(self, warped.float(), rows))
 

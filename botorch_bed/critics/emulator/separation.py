@@ -14,7 +14,7 @@ from botorch_bed.critics.criterion import STEP, TEMPER, Criterion, Totals
 from botorch_bed.critics.emulator.network import distinct_rows
 from botorch_bed.models.priors import Prior, Targets
 
-_MOST_FOR_RIVALS = 12
+_MOST_FOR_RIVALS, _FEW_OUTCOMES = 12, 4
 _OUTPUTS_AT_ONCE = 20_000_000
 
 
@@ -44,7 +44,9 @@ class Separation(Criterion):
         num_anchors: int,
         seed: int,
     ) -> "Separation":
-        """With fewer anchors where many parameters make each one dear."""
+        """With fewer anchors and draws where many parameters or outcomes make each one dear."""
+        share = min(1.0, _FEW_OUTCOMES / len(emulator.y_warp.centre)) ** 0.5
+        num_draws, num_anchors = int(share * num_draws), int(share * num_anchors)
         num_anchors = max(min(32, 1000 // prior.dim), num_anchors * 4 // max(4, prior.dim))
         # Among many parameters, no few draws hold a rival that is close in all of them.
         num_draws = num_draws if prior.dim <= _MOST_FOR_RIVALS else num_draws // 8
@@ -60,7 +62,7 @@ class Separation(Criterion):
         change = nudged.reshape(self.num_anchors, -1, *anchors.shape[1:]) - anchors[:, None]
         slopes = change * (metrics.sqrt() / STEP)[:, None]
         # In units of the noise, which float32 can then hold.
-        unit = metrics.detach().mean(0).sqrt().clamp(1e-100, 1e100)
+        unit = metrics.detach().mean(0).sqrt()
         unit = unit.where(unit > 1e-15, 1.0)
         positions = (draws - draws.mean(0)) * unit
         return Table(positions.float(), (metrics / unit**2).float(), slopes.float())

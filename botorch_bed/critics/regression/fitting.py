@@ -1,22 +1,20 @@
 """From shared runs to all the parts of a regression."""
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from botorch_bed.core.warp import Warp
+from botorch_bed.core.warp import Warp, correlation_root
 from botorch_bed.critics.emulator.head import Head
 from botorch_bed.critics.regression.basis import Basis
 from botorch_bed.critics.regression.runs import SharedRuns
 from botorch_bed.critics.regression.scatter import Scatter, fit_shape, fit_size, pooled_levels
-from botorch_bed.critics.regression.selection import Fit, Problem
+from botorch_bed.critics.regression.selection import NEGLIGIBLE, Fit, Problem
 from botorch_bed.models.simulators.noise import Noise
 
-_UNCORRELATED = 0.15
 _LEAST_VARIANCE = 1e-24  # of a warped outcome
-_MOST_INSPECTED = 8192
+_MOST_INSPECTED, _VALUES_A_PARAMETER = 8192, 5
 _REACH = 1.15  # times the distance of the furthest theta
 # Of the noise's variance and of the signal's: a network seldom does better than either.
 _ROUGH_BESIDE_NOISE, _ROUGH_BESIDE_SIGNAL = 0.3, 4e-3
@@ -51,7 +49,13 @@ def fit_parts(
     copies = which.bincount()[:, None]
     means = y.new_zeros(len(y), len(copies), y.shape[2]).index_add(1, which, y) / copies
     given = None if noise is None else _tolerance(runs, which, y_warp, noise)
-    problem = Problem(z, means.flatten(1), runs.group, given)
+    # In one design, the errors of many rows add up.
+    crowding = (
+        1.0
+        if row_features is not None
+        else max(1.0, means[0].numel() / _VALUES_A_PARAMETER / z.shape[1])
+    )
+    problem = Problem(z, means.flatten(1), runs.group, given, NEGLIGIBLE / crowding)
     fit = problem.best_fit(start)
     weights, offset = fit.weights.unflatten(1, means.shape[1:]), fit.offset.view(means.shape[1:])
     mixing, scatter = torch.eye(y.shape[2]).double(), Scatter.plain(0 * offset, z.shape[1])
@@ -95,13 +99,8 @@ def _filled(y: Tensor) -> Tensor:
 
 def _whitening(reference: Tensor) -> Tensor:
     """Parameters that are not correlated stay apart, so that few products of them matter."""
-    sd = reference.std(0).clamp_min(1e-300)
-    correlation = torch.atleast_2d((reference / sd).T.cov()).nan_to_num(0.0).fill_diagonal_(1.0)
-    limit = max(_UNCORRELATED, 5 / math.sqrt(len(reference)))
-    if correlation.tril(-1).abs().max() < limit:
-        return torch.diag(torch.where(sd > 1e-300, 1 / sd, 0.0))
-    variances, axes = torch.linalg.eigh(correlation)
-    return (axes * variances.clamp_min(1e-12).rsqrt() @ axes.T) / sd[:, None]
+    sd = reference.std(0)
+    return torch.linalg.inv(correlation_root(reference)) * torch.where(sd > 0, 1 / sd, 0.0)[:, None]
 
 
 def _heads(y: Tensor) -> list[Head]:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from botorch_bed.core.clock import check_time
+from botorch_bed.core.seeding import generator
 from botorch_bed.critics.regression.basis import MOST_DEGREE, Basis, products, raised, spread_out
 
-_NEGLIGIBLE = 2e-3  # misfit, as a share of the noise's variance
-_MOST_TERMS, _MOST_CANDIDATE_VALUES, _MOST_SCREENED_COLUMNS = 700, 15_000_000, 128
+NEGLIGIBLE = 2e-3  # misfit, as a share of the noise's variance
+_MOST_TERMS, _MOST_CANDIDATE_VALUES, _MOST_COLUMNS = 700, 15_000_000, 160
 _MOST_PASSES, _LEAST_OF_BEST = 12, 0.15
 # Bumps fill a space of few dimensions only.
 _MOST_BUMP_PARAMETERS, _FEWEST_BUMPS, _MOST_BUMPS = 6, 60, 540
@@ -39,10 +40,17 @@ class Problem:
     must be given; otherwise it shows between the groups.
     """
 
-    def __init__(self, z: Tensor, y: Tensor, group: int, noise: Tensor | None = None) -> None:
-        self.z, self.y, self.group, self.given = z, y, group, noise
+    def __init__(
+        self,
+        z: Tensor,
+        y: Tensor,
+        group: int,
+        noise: Tensor | None = None,
+        negligible: float = NEGLIGIBLE,
+    ) -> None:
+        self.z, self.y, self.group, self.given, self.negligible = z, y, group, noise, negligible
         self.freedom = len(z) - (len(z) // group if group > 1 else 1)
-        self.target = self.within(y)
+        self.target, self.between = self.within(y), self._of_groups(y)
 
     def within(self, values: Tensor) -> Tensor:
         if self.group == 1:
@@ -53,17 +61,25 @@ class Problem:
     def noise(self, fit: Fit) -> Tensor:
         if self.given is not None:
             return self.given
-        residuals = self.y - fit.basis(self.z) @ fit.weights
-        return residuals.unflatten(0, (-1, self.group)).mean(1).var(0) + 1e-30
+        return (self.between - self._of_groups(fit.basis(self.z)) @ fit.weights).var(0) + 1e-30
+
+    def _of_groups(self, values: Tensor) -> Tensor:
+        return values.unflatten(0, (-1, self.group)).mean(1)
 
     def best_fit(self, start: Basis | None = None) -> Fit:
         """`start` is the basis that did best for like outcomes, whose bumps are tried first."""
         linear = fit = self._polynomial(Basis.linear(self.z.shape[1]))
+        if self.y.shape[1] > _MOST_COLUMNS:
+            some = torch.randperm(self.y.shape[1], generator=generator(0))[:_MOST_COLUMNS]
+            noise = None if self.given is None else self.given[some]
+            fewer = Problem(self.z, self.y[:, some], self.group, noise, self.negligible)
+            basis = fewer.best_fit(start).basis
+            return self._ridge(linear, basis) if len(basis.centres) else self._polynomial(basis)
         for degree in range(1, MOST_DEGREE):
-            if self._share(fit, fit) < _NEGLIGIBLE:
+            if self._share(fit, fit) < self.negligible:
                 return fit
             fit = self._with_next_degree(fit, degree)
-        if self.z.shape[1] > _MOST_BUMP_PARAMETERS or self._share(fit, fit) < _NEGLIGIBLE:
+        if self.z.shape[1] > _MOST_BUMP_PARAMETERS or self._share(fit, fit) < self.negligible:
             return fit
         bumpy = self._with_bumps(linear, fit, start)
         return bumpy if self._share(bumpy, fit) < _WORTH_IT * self._share(fit, fit) else fit
@@ -79,7 +95,7 @@ class Problem:
         return self._fit(basis, weights, self._left_out(self.target - features @ weights, leverage))
 
     def _fit(self, basis: Basis, weights: Tensor, misfit: Tensor) -> Fit:
-        return Fit(basis, weights, self.y.mean(0) - basis(self.z).mean(0) @ weights, misfit)
+        return Fit(basis, weights, self.between.mean(0) - basis(self.z).mean(0) @ weights, misfit)
 
     def _left_out(self, residuals: Tensor, leverage: Tensor) -> Tensor:
         """The mean squared error at a run that the fit has not seen, which may lie far out."""
@@ -100,14 +116,14 @@ class Problem:
         if not len(parents):
             return fit
         candidates = raised(parents[: max(1, _MOST_CANDIDATE_VALUES // (len(self.z) * dim))], dim)
-        step = math.ceil(len(sd) / _MOST_SCREENED_COLUMNS)
         room = min(_MOST_TERMS, self.freedom // 3) - len(terms)
         chosen = _forward_selection(
             self.within(fit.basis(self.z)).float(),
             self.within(products(candidates, self.z.float())),
-            ((self.target - self.within(fit.basis(self.z)) @ fit.weights) / sd)[:, ::step].float(),
+            ((self.target - self.within(fit.basis(self.z)) @ fit.weights) / sd).float(),
             self.freedom,
             room,
+            self.negligible,
         )
         if not chosen:
             return fit
@@ -137,7 +153,7 @@ class Problem:
                 if (trial := attempt(count, best.basis.scales * stretch))[0] < share:
                     share, best = trial
                     break
-        while count < most and self._share(best, best) > _NEGLIGIBLE:
+        while count < most and self._share(best, best) > self.negligible:
             closer, count = (count / min(most, 3 * count)) ** (1 / dim), min(most, 3 * count)
             tries = [attempt(count, best.basis.scales * closer**power) for power in (0.5, 1.0)]
             if (trial := min(tries, key=lambda pair: pair[0]))[0] > _WORTH_IT * share:
@@ -173,7 +189,7 @@ def _solver(features: Tensor) -> Tensor:
 
 
 def _forward_selection(
-    known: Tensor, candidates: Tensor, residuals: Tensor, freedom: int, room: int
+    known: Tensor, candidates: Tensor, residuals: Tensor, freedom: int, room: int, negligible: float
 ) -> list[int]:
     """Which candidates to add to the known features, a few at a time, and at most `room`."""
     chosen: list[int] = []
@@ -185,7 +201,7 @@ def _forward_selection(
         candidates = candidates - axes @ (axes.T @ candidates)
         residuals = residuals - axes @ (axes.T @ residuals)
         gram, sizes = residuals.T @ residuals, candidates.square().sum(0)
-        if len(chosen) >= room or gram.trace() < _NEGLIGIBLE / 2 * freedom * len(gram):
+        if len(chosen) >= room or gram.trace() < negligible / 2 * freedom * len(gram):
             break
         scores = (candidates.T @ residuals).square().sum(1) / sizes.clamp_min(1e-20)
         scores = scores * (sizes > floor) * (freedom - len(chosen)) / gram.trace()

@@ -15,15 +15,14 @@ from botorch_bed.critics.regression.basis import Basis
 from botorch_bed.critics.regression.fitting import Quality, fit_parts
 from botorch_bed.critics.regression.runs import GROUP, MOST_VALUES, SharedRuns
 from botorch_bed.critics.regression.scatter import Density, Scatter
+from botorch_bed.critics.regression.scoring import score
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.noise import Noise
 from botorch_bed.space import DesignSpace
 
 _VALUES_AT_ONCE = 250_000  # which stay in the processor's cache
-_FEW_OUTCOMES = 4  # with more, a score against shared thetas is a product of matrices
 _MOST_REFINED = 3000
-_LOG_TAU = math.log(math.tau)
 _PARTS = (
     *("centre", "whitening", "reach", "weights", "offset", "mixing", "limits"),
     *Basis._fields,
@@ -55,7 +54,9 @@ class Regression(RowSurrogate):
         self, design: Tensor, parts: dict[str, Tensor], by_row: bool, run_length: int
     ) -> None:
         super().__init__(DesignSpace.around(design), False, run_length)
-        self.design, self.rows = design, design.unique(dim=0) if by_row else design
+        self.design, self.rows, self._own_places = design, design, torch.arange(len(design))
+        if by_row:
+            self.rows, self._own_places = design.unique(dim=0, return_inverse=True)
         for name in _PARTS:
             self.register_buffer(name, parts[name].contiguous())
         self.quality, self.num_runs = Quality(0.0, 0.0, False), 0
@@ -130,6 +131,8 @@ class Regression(RowSurrogate):
 
     def places(self, design: Tensor) -> Tensor:
         """Which of its own rows each of these is, or is nearest to."""
+        if torch.equal(design, self.design):
+            return self._own_places
         if not self.by_row:
             return torch.arange(len(design))
         known, index = torch.cat([self.rows, design.detach()]).unique(dim=0, return_inverse=True)
@@ -149,7 +152,11 @@ class Regression(RowSurrogate):
 
     def means(self, z: Tensor, places: Tensor) -> Tensor:
         """`... x g x m` warped and mixed means, at `... x p` standardised thetas."""
-        weights, offset = self.weights[:, places].flatten(1), self.offset[places]
+        is_all = torch.equal(places, torch.arange(len(self.rows)))
+        weights, offset = (
+            (self.weights if is_all else self.weights[:, places]).flatten(1),
+            self.offset[places],
+        )
         parts = z.reshape(-1, z.shape[-1]).split(max(64, _VALUES_AT_ONCE // len(weights)))
         basis, blocks = self.basis, []
         for part in parts:
@@ -161,35 +168,16 @@ class Regression(RowSurrogate):
         z, places = (warped.double() - self.centre) @ self.whitening, self.places(rows)
         mean = self.means(z, places)
         if self.noise is not None:
-            return self.noise.geometry(self._solved(mean), self.theta_warp.inverse(warped))
+            return self.noise.geometry(self.solved(mean), self.theta_warp.inverse(warped))
         log_variance = self.scatter.log_variance(mean, z, places).expand_as(mean)
-        metric = (1.0 if self.scatter.is_normal else self._density.sharpness) / log_variance.exp()
+        metric = (1.0 if self.scatter.is_normal else self.density.sharpness) / log_variance.exp()
         if not self.scatter.trend.any():
             return mean, metric
         return torch.cat([mean, log_variance / 2], 2), torch.cat([metric, 0 * metric + 2], 2)
 
     def forward(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
         """The log density of the warped outcomes, `n x k`."""
-        used, which = self.places(design).unique(return_inverse=True)
-        is_cheap = self.noise is None and self.scatter.is_normal
-        data = _sums(self._prepared(y), which) if is_cheap else [self._prepared(y)]
-        by_product = is_cheap and len(theta) == 1 and len(y) > _FEW_OUTCOMES
-        score = self._by_product if by_product else self._by_sums if is_cheap else self._in_full
-        width = data[0][0].numel()
-        across = max(1, _VALUES_AT_ONCE // width)
-        columns = []
-        for block in theta.split(
-            across if len(theta) > 1 or by_product or len(y) == 1 else max(1, across // 8), 1
-        ):
-            down = len(y) if by_product else max(1, across // block.shape[1])
-            shared = self._at(block, used) if len(theta) == 1 else None
-            lines = [slice(start, start + down) for start in range(0, len(y), down)]
-            parts = [
-                score(*(shared or self._at(block[own], used)), used, which, *(d[own] for d in data))
-                for own in lines
-            ]
-            columns.append(torch.cat(parts))
-        scores = torch.cat(columns, 1)
+        scores = score(self, theta, self._prepared(y), self.places(design))
         if not self.outer:
             return scores
         inside = self.standardize(theta).norm(dim=2) < self.reach
@@ -199,7 +187,7 @@ class Regression(RowSurrogate):
         z, places, scatter = self.standardize(theta), self.places(design), self.scatter
         mean = self.means(z, places)
         if self.noise is not None:
-            return self.noise.sample(self._solved(mean), theta, seed)
+            return self.noise.sample(self.solved(mean), theta, seed)
         sd = (scatter.log_variance(mean, z, places) / 2).exp()
         u = scatter.sample(mean.shape, generator(seed, "regressed outcomes"))
         shift = scatter.shift[places] * sd / (scatter.level[places] / 2).exp()
@@ -224,63 +212,12 @@ class Regression(RowSurrogate):
         near.outer = (self,)
         return near
 
-    def _at(self, theta: Tensor, used: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        z = self.standardize(theta)
-        return theta, z, self.means(z, used)
-
     def _prepared(self, y: Tensor) -> Tensor:
         return y if self.noise is not None else self.y_warp(y) @ self.mixing
 
-    def _solved(self, mean: Tensor) -> Tensor:
+    def solved(self, mean: Tensor) -> Tensor:
         return self.y_warp.inverse(mean).clamp(*self.limits)
 
     @cached_property
-    def _density(self) -> Density:
+    def density(self) -> Density:
         return Density(self.scatter)
-
-    def _by_sums(
-        self, theta: Tensor, z: Tensor, mean: Tensor, used: Tensor, which: Tensor, *data: Tensor
-    ) -> Tensor:
-        centres, counts, squares = (part[:, None] for part in data)
-        log_variance = self.scatter.log_variance(mean, z, used)
-        weights = (-log_variance).exp()
-        errors = ((centres - mean).square() * (counts * weights)).sum((2, 3))
-        return (errors + (squares * weights + counts * (log_variance + _LOG_TAU)).sum((2, 3))) / -2
-
-    def _by_product(
-        self, theta: Tensor, z: Tensor, mean: Tensor, used: Tensor, which: Tensor, *data: Tensor
-    ) -> Tensor:
-        centres, counts, squares = data
-        log_variance = self.scatter.log_variance(mean, z, used).expand_as(mean)[0]
-        weights, mean = (-log_variance).exp(), mean[0]
-        seen = torch.cat([counts * centres**2 + squares, counts * centres, counts], 1)
-        constant = weights * mean**2 + log_variance + _LOG_TAU
-        natural = torch.cat([weights, -2 * weights * mean, constant], 1)
-        return seen.flatten(1) @ natural.flatten(1).T / -2
-
-    def _in_full(
-        self, theta: Tensor, z: Tensor, mean: Tensor, used: Tensor, which: Tensor, *data: Tensor
-    ) -> Tensor:
-        (y,), scatter, k = data, self.scatter, theta.shape[1]
-        if self.noise is not None:
-            solved = self._solved(mean)[:, :, which].flatten(0, 1)
-            if len(theta) == 1:
-                return self.noise.log_prob(y[:, None], solved, theta[0])
-            return self.noise.log_prob(y.repeat_interleave(k, 0), solved, theta.flatten(0, 1)).view(
-                -1, k
-            )
-        log_sd = scatter.log_variance(mean, z, used) / 2
-        origin = mean + scatter.shift[used] * (log_sd - scatter.level[used] / 2).exp()
-        residuals = (y[:, None] - origin.index_select(2, which)).float()
-        u = residuals * (-log_sd).exp().float().index_select(-2, which)
-        scores = self._density(u.nan_to_num(0.0)).sum((2, 3)).double()
-        return scores - (log_sd * which.bincount()[:, None]).sum((-2, -1))
-
-
-def _sums(y: Tensor, which: Tensor) -> list[Tensor]:
-    """The mean, the number and the sum of squares about the mean, of each row's copies."""
-    seen, zeros = y.isfinite(), y.new_zeros(len(y), int(which.max()) + 1, y.shape[2])
-    counts = zeros.index_add(1, which, seen.double())
-    centres = zeros.index_add(1, which, y.nan_to_num(0.0)) / counts.clamp_min(1)
-    squares = zeros.index_add(1, which, (y - centres[:, which]).nan_to_num(0.0).square())
-    return [centres, counts, squares]

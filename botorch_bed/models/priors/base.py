@@ -9,7 +9,7 @@ from torch import Tensor
 
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import MAX_PARAMETERS, check_count
-from botorch_bed.core.warp import Warp
+from botorch_bed.core.warp import Warp, correlation_root
 from botorch_bed.models.priors.states import STATES_SHARE
 from botorch_bed.models.priors.supports import Drawn, Line, Steps, Support
 
@@ -113,6 +113,11 @@ class Prior(ABC):
     def warp(self) -> Warp:
         """Takes theta to roughly standard normal coordinates."""
         return Warp.fit(self.covering.reference_draws)
+
+    @cached_property
+    def correlation_root(self) -> Tensor:
+        """Symmetric: it takes independent standard normals to about the warped draws."""
+        return correlation_root(self.warp(self.covering.reference_draws))
 
     @cached_property
     def discrete(self) -> Tensor:

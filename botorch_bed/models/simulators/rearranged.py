@@ -10,7 +10,7 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.models.simulators.base import Simulator
 
 
-class _Derived(Simulator):
+class Derived(Simulator):
     def __init__(self, simulator: Simulator) -> None:
         super().__init__(
             simulator.function,
@@ -21,7 +21,7 @@ class _Derived(Simulator):
         self.inner, self.numpy = simulator, simulator.numpy
 
 
-class SeparateRuns(_Derived):
+class SeparateRuns(Derived):
     """Runs each group of a design's rows, in the order listed, as a run of its own.
 
     `Design.groups` gives the groups of a design that knows its runs.
@@ -41,7 +41,7 @@ class SeparateRuns(_Derived):
         return y if theta.ndim == 2 else y[0]
 
 
-class SomeOutcomes(_Derived):
+class SomeOutcomes(Derived):
     """Keeps the outcomes with these indices, in the order listed."""
 
     def __init__(self, simulator: Simulator, indices: Sequence[int]) -> None:

@@ -1,13 +1,15 @@
-"""A bound's value under a critic that adds up over rows."""
+"""A bound's value on outcomes drawn from an emulator, under that emulator's own critic."""
 
 import torch
 from torch import Tensor
 
 from botorch_bed.acquisition.base import Objective, RowTable, ValueTable
+from botorch_bed.acquisition.coupled import CoupledObjective
 from botorch_bed.acquisition.emulated import EmulatedObjective
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
+from botorch_bed.critics.coupled.critic import CoupledCritic
 from botorch_bed.critics.row import RowCritic
 from botorch_bed.mi_bounds import Bound, split_scores
 
@@ -16,18 +18,20 @@ _MOST_BATCHES, _BATCHES_IN_A_SEARCH = 8, 1700
 _NUM_DRAWS = 128
 
 
-class RowObjective(Objective):
+class SampledObjective(Objective):
     """Outcomes are drawn from the critic's own emulator, so a value costs no simulation.
 
     The emulator's separation criterion, which has little noise, is the guide.
     """
 
-    adds_up = is_smooth = True
+    is_smooth = True
 
-    def __init__(self, separation: EmulatedObjective, bound: Bound) -> None:
+    def __init__(self, separation: EmulatedObjective | CoupledObjective, bound: Bound) -> None:
         super().__init__(separation.task, separation.num_values)
         self.separation, self.bound, self.efforts = separation, bound, separation.efforts
         self.emulator = self.critic = separation.emulator
+        self.adds_up = separation.adds_up
+        self.ratio = RowCritic if self.adds_up else CoupledCritic
         self.with_pending = separation.acquisition.with_pending
         self.num_batches = max(1, min(_MOST_BATCHES, _BATCHES_IN_A_SEARCH // self.num_values))
 
@@ -39,7 +43,7 @@ class RowObjective(Objective):
 
     def gradient(self, design: Tensor, seed: int) -> tuple[float, Tensor]:
         """Through the emulator's draws, so the simulator needs no gradient."""
-        if any(head.atoms or head.step for head in self.emulator.heads):
+        if self.emulator.is_lumpy:
             raise InputError(
                 "Outcomes that are counted, or often take one value, have no gradient in the "
                 "design. Use Guided ES."
@@ -56,7 +60,7 @@ class RowObjective(Objective):
         return self.separation.learn(designs, progress)
 
     def must_restart(self, design: Tensor) -> bool:
-        return not self.separation.whole.is_independent(self.with_pending(design))
+        return self.adds_up and not self.separation.whole.is_independent(self.with_pending(design))
 
     def settle(self, design: Tensor) -> Critic | None:
         return self.separation.settle(design)
@@ -67,7 +71,7 @@ class RowObjective(Objective):
     def _batch(self, designs: Tensor, seed: int) -> Tensor:
         prior = self.task.model.prior
         theta = prior.sample(_NUM_RUNS, seed)
-        critic = RowCritic(self.emulator, prior, split_seed(seed, "draws"), _NUM_DRAWS)
+        critic = self.ratio(self.emulator, prior, split_seed(seed, "draws"), _NUM_DRAWS)
         terms = []
         for design in self.with_pending(designs):
             y = self.emulator.sample(theta, design, seed)
@@ -78,7 +82,9 @@ class RowObjective(Objective):
 class _BoundTable(ValueTable):
     """The guide shortlists rows, and the bound decides."""
 
-    def __init__(self, objective: RowObjective, guide: RowTable, rows: Tensor, seed: int) -> None:
+    def __init__(
+        self, objective: SampledObjective, guide: RowTable, rows: Tensor, seed: int
+    ) -> None:
         super().__init__(objective, rows, seed)
         self.guide = guide
 
