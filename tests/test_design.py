@@ -110,7 +110,7 @@ def test_sagabed_finds_what_an_emulator_of_single_rows_cannot():
 
 def test_without_the_promise_independent_rows_are_found_to_be_so():
     found = design(line_model(), method=Auto(emulator=QUICK), max_simulations=20_000)
-    assert found.method == "emulator"
+    assert found.method == "regression"
     assert line_eig(found.design) > BEST - 0.02
     assert_bounds(found.eig, BEST, 0.1)
 

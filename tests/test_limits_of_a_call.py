@@ -81,7 +81,12 @@ def test_with_no_time_to_train_a_critic_of_whole_runs_the_emulators_design_is_ke
     problem = COUPLED["offset"]
     with pytest.warns(bed.BedWarning, match="cut the work short"):
         result = bed.optimize_design(
-            problem.model(), problem.space, 3, method=Auto(emulator=QUICK), max_seconds=8, seed=0
+            problem.model(),
+            problem.space,
+            3,
+            method=Auto(emulator=QUICK, whole_runs=None),
+            max_seconds=8,
+            seed=0,
         )
     assert result.method == "emulator"
     assert result.eig.value < problem.eig(result.design) + 3 * result.eig.stderr
@@ -240,5 +245,5 @@ def test_what_needs_a_gaussian_process_says_so():
     model, x = line_model(), torch.ones(1, 3, 1).double()
     with pytest.raises(bed.InputError, match="cannot fantasize"):
         qKnowledgeGradient(model, num_fantasies=2)(x)
-    with pytest.raises(bed.InputError, match="draws its own"):
+    with pytest.raises(bed.InputError, match="has its own"):
         model.condition_on_observations(x[0], x[0], noise=x[0])

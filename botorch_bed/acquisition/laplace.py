@@ -10,14 +10,14 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
+from botorch_bed.critics.paired import Pairing, SeedPairing, SolverPairing
 from botorch_bed.model import SimulatorModel
-from botorch_bed.models.simulators import Job
 
 _STEP = 0.1  # of the prior's spread
 _USUAL_SIMULATIONS = 17_000  # where the user sets no limit
-_SEARCH_SHARE, _SOLVER_SEARCH_SHARE = 0.75, 0.8  # the rest is for the final design's regression
-_NUM_REPLICATES, _NUM_COMPARED, _NUM_TWINS = 32, 4, 3
-_SAME_NOISE = 0.1  # the most that its log size changes between designs
+_SEARCH_SHARE = 0.77  # the rest is for the final design's regression
+_NUM_COMPARED, _NUM_FAR = 4, 8  # designs at which to compare the noise, and thetas far apart
+_LEAST_AGREEMENT = 0.6  # the cosine between a change in the outcomes and its slopes' forecast
 
 
 class qLaplace(DesignAcquisition):
@@ -25,7 +25,8 @@ class qLaplace(DesignAcquisition):
 
     A value costs p + 1 runs for each of up to `num_anchors` thetas, and nothing is trained, so it
     suits designs of many variables, and rows that drive the system. The simulator must take
-    `noise=`, or share its noise between runs with one seed. It does not see a second mode.
+    `noise=`, or share its noise between runs with one seed. It does not see a second mode, so with
+    `gives_up` a search raises `UnsuitedError` if the outcomes do not follow their own slopes.
     """
 
     def __init__(
@@ -33,11 +34,12 @@ class qLaplace(DesignAcquisition):
         model: SimulatorModel,
         *,
         num_anchors: int = 8,
+        gives_up: bool = False,
         X_pending: Tensor | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(model, X_pending, seed)
-        self.num_anchors, self.adds_up = num_anchors, False
+        self.num_anchors, self.gives_up, self.adds_up = num_anchors, gives_up, False
 
     @concatenate_pending_points
     @t_batch_mode_transform()
@@ -56,27 +58,33 @@ class LaplaceObjective(Objective):
     def __init__(self, acquisition: qLaplace, task: Task, num_values: int) -> None:
         self.task, self.acquisition = task, acquisition
         self.whole, prior = task.with_pending(acquisition.X_pending), task.model.prior
-        self.noise, self.sharing = task.runner.simulator.noise, self.whole.sharing()
-        if not self.sharing.is_shared or prior.discrete.any():
+        if not self.whole.sharing().is_shared or prior.discrete.any():
             raise UnsuitedError(
                 "Laplace's approximation needs continuous parameters, and either noise= or a "
                 'simulator whose runs with one seed share their noise. Use method="auto".'
             )
-        self.seed, self.num_twins = split_seed(task.seed, "paired"), 0
-        warped = prior.warp(prior.reference_draws)
-        self.centre, (variances, axes) = (
-            warped.mean(0),
-            torch.linalg.eigh(torch.atleast_2d(warped.T.cov())),
+        simulator, self.seed = task.runner.simulator, split_seed(task.seed, "paired")
+        self.has_gradient = simulator.noise is not None and simulator.differentiable
+        # A regular simplex around each anchor, which favours no direction.
+        corners = torch.eye(prior.dim + 1, dtype=torch.float64) - 1 / (prior.dim + 1)
+        self.corners = torch.linalg.qr(corners[:, :-1]).Q
+        self.pairing = self._pairing()
+        if acquisition.gives_up and not self._follows_slopes():
+            raise UnsuitedError(
+                "The outcomes turn too often over the prior for their slopes to tell."
+            )
+        values = (
+            _SEARCH_SHARE
+            * task.planned(_USUAL_SIMULATIONS)
+            / (prior.dim + 1 + self.pairing.extra_runs)
         )
-        self.root = axes * variances.clamp_min(0).sqrt() @ axes.T
-        if self.noise is None:
-            self._measure_noise()
-        share = _SEARCH_SHARE if self.noise is None else _SOLVER_SEARCH_SHARE
-        values = share * task.planned(_USUAL_SIMULATIONS) / (prior.dim + 1 + self.num_twins)
         count = max(1, min(acquisition.num_anchors, int(values / num_values)))
         count -= count > 1 and count % 2
-        self.num_values, self.values = min(num_values, int(values / count)), dict[bytes, Tensor]()
-        self._place(count)
+        self.num_values, self.values = (
+            min(num_values, int(values / count) - 3),
+            dict[bytes, Tensor](),
+        )
+        self.points = self._simplices(count)
 
     def terms(self, designs: Tensor, seed: int) -> Tensor:
         if designs.requires_grad:
@@ -89,106 +97,78 @@ class LaplaceObjective(Objective):
 
     def guide(self, design: Tensor, seed: int, effort: float = 1.0) -> Tensor | None:
         """A solver's own gradient, at the price of one value."""
-        if self.noise is None or not self.task.runner.simulator.differentiable:
-            return None
         try:
-            return self.gradient(design, seed)[1]
+            return self.gradient(design, seed)[1] if self.has_gradient else None
         except InputError:
+            self.has_gradient = False
             return None
 
     def estimate(self, design: Tensor) -> Estimate:
         return Estimate(self.terms(design[None], 0).mean().item(), 0.0, "point")
 
     def settle(self, design: Tensor) -> Critic | None:
-        rows, pilot = self.acquisition.with_pending(design), self.task.pilot
-        by_row = self.task.model.independent or len(rows) == 1
-        return None if pilot.rows_share_noise else self.whole.regress_at(rows, by_row=by_row)
+        if self.task.pilot.rows_share_noise:
+            return None
+        rows = self.acquisition.with_pending(design)
+        return self.whole.regress_at(rows, by_row=self.task.model.independent or len(rows) == 1)
 
     def information(self, designs: Tensor) -> Tensor:
         """`b x N` values, one for each anchor."""
-        positions, metric = self._solved(designs) if self.noise else self._paired(designs)
-        slopes = ((positions[:, :, 1:] - positions[:, :, :1]) * metric.sqrt()).nan_to_num(
+        slopes = self._slopes(self.pairing.positions(self.points, designs)).nan_to_num(
             0.0, 0.0, 0.0
-        ) / _STEP
-        precision = torch.eye(slopes.shape[2]) + slopes @ slopes.mT
-        if self.by_target is None:
-            return torch.logdet(precision) / 2
-        before, after = (
-            self.by_target.mT @ self.by_target,
-            self.by_target.mT @ torch.linalg.solve(precision, self.by_target),
         )
-        floor = 1e-9 * torch.eye(before.shape[-1])
+        precision = torch.eye(slopes.shape[2]) + slopes @ slopes.mT
+        if (targets := self.task.model.targets) is None:
+            return torch.logdet(precision) / 2
+        by_target = self._slopes(targets.warp(targets(self.points))).expand(
+            len(designs), -1, -1, -1
+        )
+        before, after = (
+            by_target.mT @ by_target,
+            by_target.mT @ torch.linalg.solve(precision, by_target),
+        )
+        floor = 1e-12 * torch.eye(before.shape[-1])
         return (torch.logdet(before + floor) - torch.logdet(after + floor)) / 2
 
-    def _place(self, count: int) -> None:
-        """The middle of the prior, or pairs of draws that mirror each other, and steps from each."""
-        prior, targets = self.task.model.prior, self.task.model.targets
-        drawn = prior.sample(max(1, count // 2), self.seed)
-        anchors = (
-            torch.cat([own := prior.warp(drawn), 2 * self.centre - own])
-            if count > 1
-            else self.centre[None]
+    def _slopes(self, values: Tensor) -> Tensor:
+        return self.corners.T @ values / _STEP
+
+    def _pairing(self) -> Pairing:
+        task, prior = self.whole, self.task.model.prior
+        if (noise := task.runner.simulator.noise) is not None:
+            return SolverPairing(
+                task.runner,
+                noise,
+                lambda rows: task.model.independent and task.run_length(rows) == len(rows),
+            )
+        middle = prior.warp.inverse(torch.zeros(1, prior.dim))
+        return SeedPairing(
+            task.runner, task.sharing().warp, middle, self._designs(_NUM_COMPARED), self.seed
         )
-        steps = _STEP * torch.cat([0 * self.root[:1], self.root])
-        low, high = prior.reference_draws.aminmax(dim=0)
-        margin = _STEP * self.root.abs().amax(0)
-        anchors = anchors.clamp(prior.warp(low) + margin, prior.warp(high) - margin)
-        self.points, self.by_target = prior.warp.inverse(anchors[:, None] + steps), None
-        if targets is not None:
-            values = targets.warp(targets(self.points))
-            self.by_target = (values[:, 1:] - values[:, :1]) / _STEP
 
-    def _solved(self, designs: Tensor) -> tuple[Tensor, Tensor]:
-        """`b x N x (p + 1) x K` positions, and the metric at the first of each p + 1."""
-        assert self.noise is not None
-        theta, task, rows = self.points.flatten(0, 1), self.whole, designs.flatten(0, 1)
-        if task.model.independent and task.run_length(rows.detach()) == len(rows):
-            solved = task.runner.solve_all([Job(theta, rows, 0)])[0]
-            blocks = solved.unflatten(1, designs.shape[:2]).unbind(1)
-        else:
-            blocks = tuple(task.runner.solve_all([Job(theta, design, 0) for design in designs]))
-        values = torch.cat(blocks)
-        parts = self.noise.geometry(values.nan_to_num(1.0), theta.repeat(len(designs), 1))
-        failed = values.isnan().any(2, keepdim=True)
-        positions, metric = (
-            part.masked_fill(failed, torch.nan).reshape(len(designs), *self.points.shape[:2], -1)
-            for part in parts
+    def _designs(self, count: int) -> Tensor:
+        task = self.whole
+        return torch.stack(
+            [task.space.sample(task.q, split_seed(self.seed, i)) for i in range(count)]
         )
-        return positions, metric[:, :, :1]
 
-    def _paired(self, designs: Tensor) -> tuple[Tensor, Tensor]:
-        seeds = [split_seed(self.seed, 0)] * self.points.shape[1]
-        seeds += [split_seed(self.seed, 1 + twin) for twin in range(self.num_twins)]
-        thetas = [*self.points.unbind(1), *[self.points[:, 0]] * self.num_twins]
-        y = self._run(designs, list(zip(thetas, seeds, strict=True)))
-        positions, variance = y[:, :, : self.points.shape[1]], self.variance
-        if self.num_twins:
-            # The draws are the same at every design, so their spread scales as the noise does.
-            spread = torch.cat([y[:, :, :1], y[:, :, -self.num_twins :]], 2).var(2, keepdim=True)
-            if self.usual_spread is None:
-                self.usual_spread = self._run(
-                    self.reference[None],
-                    list(zip(thetas, seeds, strict=True))[:1]
-                    + list(zip(thetas, seeds, strict=True))[-self.num_twins :],
-                ).var(2, keepdim=True)
-            variance = variance * (spread / self.usual_spread).nan_to_num(1.0, 1.0).clamp_min(1e-4)
-        return positions, 1 / variance
+    def _simplices(self, count: int) -> Tensor:
+        """`N x (p + 1) x p` thetas: around the prior's middle, or around mirrored pairs of draws."""
+        prior = self.task.model.prior
+        drawn = prior.warp(prior.sample(max(1, count // 2), self.seed))
+        anchors = torch.cat([drawn, -drawn]) if count > 1 else 0 * drawn
+        steps = _STEP * self.corners @ prior.correlation_root
+        low, high = map(prior.warp, prior.reference_draws.aminmax(dim=0))
+        anchors = anchors.clamp(low + steps.abs().amax(0), high - steps.abs().amax(0))
+        return prior.warp.inverse(anchors[:, None] + steps)
 
-    def _run(self, designs: Tensor, runs: list[tuple[Tensor, int]]) -> Tensor:
-        """`b x N x runs x K` warped outcomes."""
-        jobs = [Job(theta, design, seed) for design in designs for theta, seed in runs]
-        y = self.sharing.warp(torch.stack(self.task.runner.run_all(jobs))).flatten(2)
-        return y.unflatten(0, (len(designs), -1)).transpose(1, 2)
-
-    def _measure_noise(self) -> None:
-        """Its size at one design, and whether that changes with the design."""
-        task, middle = self.whole, self.task.model.prior.warp.inverse(self.centre[None])
-        seeds = (split_seed(self.seed, "compared", index) for index in range(_NUM_COMPARED))
-        designs = torch.stack([task.space.sample(task.q, seed) for seed in seeds])
-        self.reference, self.usual_spread = designs[0], None
-        replicates = self._run(designs[:1], [(middle.repeat(_NUM_REPLICATES, 1), self.seed)])
-        self.variance = replicates[0].var(0).clamp_min(1e-24)
-        twins = self._run(designs, [(middle, split_seed(self.seed, twin)) for twin in (0, 1)])
-        sizes = twins.diff(dim=2).abs().flatten(1)
-        changes = (sizes[1:] / sizes[0]).log().abs().nan_to_num(0.0, 1.0)
-        self.num_twins = _NUM_TWINS * bool(changes.mean() > _SAME_NOISE)
+    def _follows_slopes(self) -> bool:
+        prior, near = self.task.model.prior, self._simplices(1)
+        far = prior.sample(_NUM_FAR, split_seed(self.seed, "far"))
+        positions = self.pairing.positions(torch.cat([near, far[None]], 1), self._designs(2))
+        close, distant = positions.tensor_split([near.shape[1]], 2)
+        forecast = torch.linalg.solve(prior.correlation_root, prior.warp(far).T).T @ self._slopes(
+            close
+        )
+        cosines = torch.cosine_similarity(forecast, distant - close.mean(2, keepdim=True), 3)
+        return bool(cosines.nan_to_num(0.0).quantile(0.3) > _LEAST_AGREEMENT)

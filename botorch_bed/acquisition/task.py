@@ -1,6 +1,5 @@
 """One search for a design: its model, its space, its budget and its checkpoints."""
 
-import math
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -143,15 +142,13 @@ class Task:
 
     def run_length(self, rows: Tensor) -> int:
         """How many of these independent rows to put in each run."""
-        length = min(len(rows), self.free_length())
-        if self.model.independent and len(rows) > length:
-            # A promise allows any length, and fewer calls are quicker.
-            if self.known.get("refused", math.inf) > len(rows) > self.known.get("taken", 0):
-                verdict = takes(self.runner, self.model.prior, rows, self.seed)
-                self.known["taken" if verdict else "refused"] = len(rows) if verdict else 0
-            length = len(rows) if len(rows) <= self.known.get("taken", 0) else length
-        elif self.free_length() == self.q and not self.model.independent:
-            length = self.q
+        length = min(len(rows), most) if (most := self.free_length()) > self.q else self.q
+        # A promise allows any length, and fewer calls are quicker.
+        if self.model.independent and len(rows) != length and not self.known.get("refuses"):
+            if len(rows) > self.known.get("takes", 0):
+                self.known["refuses"] = not takes(self.runner, self.model.prior, rows, self.seed)
+                self.known["takes"] = len(rows)
+            length = length if self.known["refuses"] else len(rows)
         self.pilot.longest_run = max(self.pilot.longest_run or 0, length)
         return length
 

@@ -116,7 +116,9 @@ class Truth:
     def _statistics(self, y: np.ndarray) -> np.ndarray:
         y = y.reshape(len(y), -1)
         if self.name != "cohort":
-            return np.column_stack([(y[:, None] * y[..., None]).reshape(len(y), -1), y, y[:, 0] ** 0])
+            return np.column_stack(
+                [(y[:, None] * y[..., None]).reshape(len(y), -1), y, y[:, 0] ** 0]
+            )
         alive = y[:, np.argsort(self.design[:, 0])]
         return -np.diff(alive, prepend=lab.COHORT_SIZE, append=0)
 

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -14,7 +13,7 @@ from botorch_bed.core.errors import BudgetError, InputError
 from botorch_bed.core.estimate import Estimate, Kind
 from botorch_bed.core.limits import check_count
 from botorch_bed.core.seeding import split_seed
-from botorch_bed.inference.contrast import Scorer, can_fit_locally
+from botorch_bed.inference.contrast import Scorer, can_fit_locally, scorer
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Likelihood, Runner
 
@@ -47,7 +46,7 @@ class Runs(NamedTuple):
 
     def scorer(self, model: SimulatorModel) -> Scorer:
         """The log-likelihood of these outcomes, as a function of `n x k x p` theta."""
-        return partial(likelihood_of(model), y=self.y, design=self.design)
+        return scorer(likelihood_of(model), self.y, self.design)
 
     def joint(self, model: SimulatorModel) -> Tensor:
         """Each outcome's log-likelihood at the theta that made it."""

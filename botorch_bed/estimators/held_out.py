@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import CriticFunction
 from botorch_bed.estimators.targeted import against_targets
-from botorch_bed.inference.contrast import Contrast, Scorer, can_fit_locally
+from botorch_bed.inference.contrast import Contrast, Scorer, can_fit_locally, scorer
 from botorch_bed.inference.normalized import with_density
 from botorch_bed.models.priors import Prior, Targets
 
@@ -24,7 +23,7 @@ _SHORT_SECONDS, _SECONDS_A_VALUE = 10.0, 1e-4
 _MOST_SCORES = 1e8  # of single measurements against shared draws
 # With no local fit the shared draws alone set the ceiling, so there are more of them.
 _SHARED_WITH_FITS, _SHARED_ALONE = (256, 2048), (2048, 16_384)
-_LIGHT, _HARMLESS, _FIRST_AT_ONCE = {"num_shared": 48, "num_starts": 96, "num_own": 64}, 0.025, 48
+_LIGHT, _HARMLESS, _FIRST_AT_ONCE = {"num_shared": 24, "num_starts": 96, "num_own": 48}, 0.025, 48
 _USUAL_RUNS = 1000  # fewer runs buy no more draws each, so a small estimate stays cheap
 _OWN_DRAWS, _DRAWS_A_TARGET, _MOST_OWN = 96, 40, 1000
 _NEAR_CEILING = 2.5  # nats, from where a bound starts to fall short
@@ -78,13 +77,9 @@ class _Judge:
     is_lifted: bool = False
 
     def first_terms(self, block: slice) -> tuple[Tensor, Tensor]:
-        terms, ceilings = self.terms(block)
         if self.is_local and self.targets is None:
-            # Where the fits find every mode, a few draws from the prior do as well as many.
-            if len(self.y) > 2 * block.stop:
-                loss = terms - replace(self, is_light=True).terms(block)[0]
-                self.is_light = bool(loss.mean() < _HARMLESS * max(1.0, terms.mean() / 8))
-            return terms, ceilings
+            return self._lightly_if_harmless(block)
+        terms, ceilings = self.terms(block)
         ceiling = min(ceilings.mean().item(), math.log(self.prior.num_atoms))
         is_capped = terms.mean() > ceiling - _NEAR_CEILING or (
             not self.is_local and self._is_thin(block)
@@ -96,7 +91,7 @@ class _Judge:
 
     def terms(self, block: slice) -> tuple[Tensor, Tensor]:
         score, seed = (
-            partial(_score, self.critic, self.y[block], self.design),
+            scorer(self.critic, self.y[block], self.design),
             split_seed(self.seed, block.start),
         )
         fewest, most = _SHARED_WITH_FITS if self.is_local else _SHARED_ALONE
@@ -116,6 +111,23 @@ class _Judge:
         """A critic of the targets alone gets local fits only where it would meet the ceiling."""
         is_whole = getattr(self.critic, "targets", None) is None
         return can_fit_locally(self.prior) and (is_whole or self.is_lifted)
+
+    def _lightly_if_harmless(self, block: slice) -> tuple[Tensor, Tensor]:
+        """Where the fits find every mode, a few draws from the prior do as well as many."""
+        if len(self.y) <= 2 * block.stop:
+            return self.terms(block)
+        light = replace(self, is_light=True).terms(block)
+        # No draw from the prior would land in posteriors as narrow as these.
+        if (
+            light[0].median() > math.log(_SHARED_WITH_FITS[1]) + _NEAR_CEILING
+            and light[0].min() > 0
+        ):
+            self.is_light = True
+            return light
+        full = self.terms(block)
+        loss = (full[0] - light[0]).mean()
+        self.is_light = bool(loss < _HARMLESS * max(1.0, full[0].mean().item() / 8))
+        return full
 
     def _is_thin(self, block: slice) -> bool:
         """Whether too few of the prior's draws explain each outcome to show its targets."""
@@ -152,10 +164,6 @@ def _blocks(y: Tensor, dim: int) -> Iterator[slice]:
         if size < _FEWEST_AT_ONCE and start < len(y):
             cut_short()
             return
-
-
-def _score(critic: CriticFunction, y: Tensor, design: Tensor, theta: Tensor) -> Tensor:
-    return critic(theta, y, design)
 
 
 def contrastive_terms(

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.inference.contrast import Contrast, Scorer, fit_posteriors
+from botorch_bed.inference.gaussian_fit import ALL, Lines
 from botorch_bed.mi_bounds import ContrastiveSum
 from botorch_bed.models.priors import Targets
 
@@ -43,9 +44,11 @@ def against_targets(
             ratio(values_of(truth[:, None]))[:, 0], ratio(rivals), _NUM_TARGET_DRAWS
         )
     seed = split_seed(seed, "near the targets")
-    fits = fit_posteriors(lambda theta: fit.radius(values_of(theta)) / -2, prior, seed)
+    fits = fit_posteriors(
+        lambda theta, lines=ALL: fit.radius(values_of(theta), lines) / -2, prior, seed
+    )
     near = Contrast.around(prior, fits, _NUM_SHARED, _NUM_OWN, seed)
-    return near.against(lambda theta: ratio(values_of(theta)), truth)
+    return near.against(lambda theta, lines=ALL: ratio(values_of(theta)), truth)
 
 
 class _Fit:
@@ -64,8 +67,12 @@ class _Fit:
             torch.linalg.cholesky(covariance + torch.diag_embed(ridge))
         ).mT.contiguous()
 
-    def radius(self, points: Tensor) -> Tensor:
-        return ((points[..., ~self.discrete] - self.centre) @ self.whitening).square().sum(2)
+    def radius(self, points: Tensor, lines: Lines = ALL) -> Tensor:
+        return (
+            ((points[..., ~self.discrete] - self.centre[lines]) @ self.whitening[lines])
+            .square()
+            .sum(2)
+        )
 
     def log_density(self, points: Tensor) -> Tensor:
         """`n x k`, up to a constant for each set, at `n x k` points or `1 x k`."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics import CriticFunction
-from botorch_bed.inference.contrast import Contrast, can_fit_locally
+from botorch_bed.inference.contrast import Contrast, can_fit_locally, scorer
 from botorch_bed.models.priors import Prior
 
 _EXPERIMENTS_AT_ONCE = 100
@@ -59,10 +59,7 @@ def calibrate(
     ranks = []
     parts = zip(theta.split(_EXPERIMENTS_AT_ONCE), y.split(_EXPERIMENTS_AT_ONCE), strict=True)
     for index, (truth, outcomes) in enumerate(parts):
-
-        def score(points: Tensor, outcomes: Tensor = outcomes) -> Tensor:
-            return critic(points, outcomes, design)
-
+        score = scorer(critic, outcomes, design)
         local, own_seed = can_fit_locally(prior), split_seed(seed, index)
         contrast = Contrast.draw(score, prior, _NUM_DRAWS, own_seed, local=local, num_own=_NUM_OWN)
         weights = contrast.weigh(score).softmax(1)

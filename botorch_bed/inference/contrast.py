@@ -6,25 +6,24 @@ so the bound stays a bound (Foster et al. 2020, likelihood-free ACE).
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from botorch_bed.core.seeding import generator, split_seed
-from botorch_bed.inference.gaussian_fit import Gaussians, fit_gaussians
+from botorch_bed.critics import CriticFunction
+from botorch_bed.inference.gaussian_fit import ALL, Gaussians, Lines, Scorer, fit_gaussians
 from botorch_bed.mi_bounds import ContrastiveSum
 from botorch_bed.models.priors import Prior
-
-Scorer = Callable[[Tensor], Tensor]
+from botorch_bed.models.priors.base import FAR_OUT
 
 _NUM_STARTS = 384
 _LEAST_FREEDOM = 6
 # In the prior's deviations: fits start narrow, to stay in the mode of their best start.
 _FIRST_WIDTH = 0.2
 # Further out a likelihood may refuse a fit's probes, and the warp's inverse may overflow.
-_FURTHEST_PROBE, _FURTHEST_DRAW = 8.0, 30.0
+_FURTHEST_DRAW = 30.0
 
 
 class Contrast(NamedTuple):
@@ -102,6 +101,15 @@ class Contrast(NamedTuple):
         return [self.shared] if self.own is None else [self.shared, self.own]
 
 
+def scorer(critic: CriticFunction, y: Tensor, design: Tensor) -> Scorer:
+    """For these `n x q x m` outcomes of a design, or of one for each."""
+
+    def score(theta: Tensor, lines: Lines = ALL) -> Tensor:
+        return critic(theta, y[lines], design[lines] if design.ndim == 3 else design)
+
+    return score
+
+
 def fit_posteriors(
     score: Scorer, prior: Prior, seed: int, num_starts: int = _NUM_STARTS
 ) -> Gaussians:
@@ -117,7 +125,9 @@ def fit_from(score: Scorer, prior: Prior, starts: Tensor) -> Gaussians:
     shape = prior.correlation_root
     centre = torch.linalg.solve(shape, prior.warp(starts).T).T
     root = _FIRST_WIDTH * torch.eye(prior.dim, dtype=torch.float64).expand(len(centre), -1, -1)
-    fits = fit_gaussians(lambda z: score(_inside(prior, z @ shape)), Gaussians(centre, root))
+    fits = fit_gaussians(
+        lambda z, lines=ALL: score(_inside(prior, z @ shape), lines), Gaussians(centre, root)
+    )
     return Gaussians(fits.centre @ shape, shape @ fits.root)
 
 
@@ -132,6 +142,8 @@ def _freedom(prior: Prior) -> int:
 
 def _inside(prior: Prior, warped: Tensor) -> Tensor:
     """Thetas for these coordinates, pulled in where a likelihood might refuse them."""
-    theta = prior.warp.inverse(warped.clamp(-_FURTHEST_PROBE, _FURTHEST_PROBE))
+    theta = prior.warp.inverse(warped.clamp(-FAR_OUT, FAR_OUT))
+    if prior.is_unbounded:
+        return theta
     low, high = prior.reference_draws.aminmax(dim=0)
     return torch.where(prior.log_prob(theta).isfinite()[..., None], theta, theta.clamp(low, high))

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.inference.contrast import can_fit_locally, fit_from
+from botorch_bed.inference.gaussian_fit import ALL, Lines
 from botorch_bed.inference.smc import LogDensity, Particles, temper
 from botorch_bed.models.priors import Prior
 
@@ -24,7 +25,7 @@ def from_normal_fit(
     if not new(tried).std() > _FAR:
         return None
 
-    def score(theta: Tensor) -> Tensor:
+    def score(theta: Tensor, lines: Lines = ALL) -> Tensor:
         flat = theta.flatten(0, 1)
         return (old(flat) + new(flat)).view(theta.shape[:2])
 

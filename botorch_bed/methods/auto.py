@@ -24,9 +24,7 @@ from botorch_bed.methods.recipes import (
 _TIME_TO_CLIMB = 2.0
 _FEWEST_FOR_A_START = 5000  # simulations
 _UNPROMISED_SHARE = 2 / 3  # of a limited budget, for an emulator whose rows may yet prove coupled
-# A few rows of many variables are too hard to find among candidates.
 _FEW_ROWS = _FEW_VARIABLES = 3
-_PRECISE = 10.0  # signal over noise, in variance, for each parameter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +33,8 @@ class Auto:
 
     Independent rows get a `regression` if seeds share noise, and otherwise an `emulator`. Coupled
     rows get an emulator of `whole_runs` if their noise is about normal, and otherwise `coupled`.
-    `laplace` serves designs of many variables. Those three are passed over if they are `None`.
+    `laplace` serves designs of many variables, and rows that drive the system, if seeds share
+    noise. Those three are passed over if they are `None`.
     """
 
     likelihood: LikelihoodDesign = LikelihoodDesign()
@@ -80,27 +79,29 @@ class Auto:
 
     def _by_differences(self, task: Task) -> Found | None:
         """The design from runs that share their noise, unless a network would do better."""
-        prior, space, is_large = task.model.prior, task.space, self._is_large(task)
-        is_solver, is_by_row = task.runner.simulator.noise is not None, task.is_independent()
-        if task.pilot.rows_share_noise or not (
-            is_large or ((is_solver or is_by_row) and not prior.listed.any())
-        ):
+        is_large, is_by_row = self._is_large(task), task.is_independent()
+        if task.pilot.rows_share_noise or (task.model.prior.listed.any() and not is_large):
             return None
-        sharing = task.sharing()
-        is_sparse = space.num_free > _FEW_VARIABLES and task.q - len(space.fixed) <= _FEW_ROWS
-        can_survey = is_by_row and self.regression is not None
-        suits_survey = can_survey and not (is_sparse or space.couples_rows)
-        suits_survey = suits_survey and covers_space(task, self.regression.survey)
-        is_precise = is_large or sharing.signal > _PRECISE * prior.dim or not is_by_row
-        with suppress(UnsuitedError):
-            if self.laplace and sharing.is_shared and is_precise and not suits_survey:
-                if is_large or is_sparse or not is_by_row:
-                    return self.laplace.search(task)
+        is_shared, suits_survey = task.sharing().is_shared, is_by_row and self._suits_survey(task)
         with suppress(UnsuitedError):
             if (
-                self.regression
-                and can_survey
-                and (is_large or (sharing.is_shared and suits_survey))
+                self.laplace
+                and not suits_survey
+                and (is_large or not is_by_row or _is_sparse(task))
             ):
+                return self.laplace.search(task, gives_up=not is_large)
+        with suppress(UnsuitedError):
+            if self.regression and is_by_row and (is_large or (is_shared and suits_survey)):
                 return self.regression.search(task, gives_up=not is_large)
         return None
+
+    def _suits_survey(self, task: Task) -> bool:
+        """Candidates cannot follow a total constraint, and must be many to cover the space."""
+        if self.regression is None or task.space.couples_rows or _is_sparse(task):
+            return False
+        return covers_space(task, self.regression.survey)
+
+
+def _is_sparse(task: Task) -> bool:
+    """A few rows of many variables are hard to find among candidates."""
+    return task.space.num_free > _FEW_VARIABLES and task.q - len(task.space.fixed) <= _FEW_ROWS

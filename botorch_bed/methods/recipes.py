@@ -192,8 +192,8 @@ class LaplaceDesign:
 
     optimizer: Optimizer = CoordinateSearch()
 
-    def search(self, task: Task) -> Found:
-        acquisition = qLaplace(task.model, seed=task.seed)
+    def search(self, task: Task, *, gives_up: bool = False) -> Found:
+        acquisition = qLaplace(task.model, gives_up=gives_up, seed=task.seed)
         found = run("laplace", acquisition, self.optimizer, task, random_starts(task, 1))
         return found._replace(method="laplace")
 

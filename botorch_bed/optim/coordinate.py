@@ -39,7 +39,7 @@ class CoordinateSearch(Optimizer):
     num_jumps: int = 1
     num_restarts: int = 3
     num_kicks: int = 16
-    most_values: int = 900
+    most_values: int = 500
     rate: float = 0.02
 
     def num_values(self, num_starts: int) -> int:

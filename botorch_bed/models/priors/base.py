@@ -14,6 +14,7 @@ from botorch_bed.models.priors.states import STATES_SHARE
 from botorch_bed.models.priors.supports import Drawn, Line, Steps, Support
 
 _NUM_REFERENCE_DRAWS = 4096
+FAR_OUT, _NUM_CORNERS = 8.0, 256  # in warped coordinates
 _MOST_LEVELS = 32
 _RARE = 0.2  # a state's probability, over the share of covering draws that it gets
 
@@ -113,6 +114,12 @@ class Prior(ABC):
     def warp(self) -> Warp:
         """Takes theta to roughly standard normal coordinates."""
         return Warp.fit(self.covering.reference_draws)
+
+    @cached_property
+    def is_unbounded(self) -> bool:
+        """Whether it has a density even at corners that are `FAR_OUT` in every parameter."""
+        draws = self.warp(self.reference_draws[:_NUM_CORNERS])
+        return bool(self.warped_log_prob(FAR_OUT * draws.sign()).isfinite().all())
 
     @cached_property
     def correlation_root(self) -> Tensor:

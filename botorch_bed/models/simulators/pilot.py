@@ -50,14 +50,10 @@ class Pilot:
 
 
 class Sharing(NamedTuple):
-    """Whether differences under one seed are free of noise, and the scale that best frees them.
-
-    `signal` is the outcomes' variance over the prior, in units of their noise's, summed over all.
-    """
+    """Whether differences under one seed are free of noise, and the scale that best frees them."""
 
     is_shared: bool
     warp: Warp
-    signal: float = 0.0
 
 
 def find_sharing(runner: Runner, prior: Prior, design: Tensor, seed: int) -> Sharing:
@@ -75,8 +71,7 @@ def find_sharing(runner: Runner, prior: Prior, design: Tensor, seed: int) -> Sha
     if is_shared and (left := _left_over(y)).max() > _ADDITIVE:
         curved = Warp.fit(*values)
         warp.adopt(curved, (left > _ADDITIVE) & (_left_over(curved(y)) < _MENDED * left))
-    signal = (y[:, 0] - y[:, 1]).square().mean((0, 1)) / moves.square().mean((0, 1))
-    return Sharing(is_shared, warp, signal.nan_to_num(0.0, 0.0).sum().item())
+    return Sharing(is_shared, warp)
 
 
 def takes(runner: Runner, prior: Prior, design: Tensor, seed: int) -> bool:
@@ -100,7 +95,7 @@ def _of_solver(runner: Runner, noise: Noise, theta: Tensor, design: Tensor) -> S
     if (is_uneven := (log_sd - log_sd.nanmean(0)).abs().nanmean(0) > _UNEVEN).any():
         signs = 1 - 2 * (torch.arange(len(solved)) % 2)[:, None, None]
         warp.adopt(Warp.fit(*_values(torch.stack([solved, solved + 1e-3 * sd * signs]))), is_uneven)
-    return Sharing(True, warp, (solved.var(0) / sd.median(0).values.square()).nansum().item())
+    return Sharing(True, warp)
 
 
 def _values(y: Tensor) -> Tensor:
