@@ -29,6 +29,7 @@ from botorch_bed.model import SimulatorModel
 _RADII = (0.0, 0.01, 0.03, 0.08, 0.2)
 _JUDGING = 4  # times the usual anchors
 _FEWEST_FOR_A_CRITIC = 4000  # simulations: on fewer, a critic of whole runs does worse still
+_MOST_VALUES_KEPT, _FEWEST_WANTED = 6_000_000, 1000
 _LATER_RATE = 0.006
 
 
@@ -41,10 +42,10 @@ class CoupledEmulation:
     """
 
     num_simulations: int = 17_000  # where the user sets no limit
-    most_simulations: int = 40_000
+    most_rows: int = 320_000  # over all runs, beyond which it learns little more
     shares: tuple[float, ...] = (0.5, 0.35, 0.15)
-    num_training_steps: int = 1100
-    steps_a_run: float = 0.1  # beside those
+    num_training_steps: int = 1200
+    steps_a_run: float = 0.05  # beside those
 
 
 class qCoupledSeparation(DesignAcquisition):
@@ -110,7 +111,9 @@ class CoupledObjective(Objective):
         if isinstance(source := acquisition.source, CoupledEmulation):
             self.plan, self.efforts = source, (1.0,) * (len(source.shares) - 1)
             self.whole.is_independent()
-            self.count = min(source.most_simulations, task.planned(source.num_simulations))
+            outcomes = task.runner.simulator.num_outcomes or 1
+            most = min(source.most_rows, _MOST_VALUES_KEPT // outcomes) // self._length()
+            self.count = min(max(most, _FEWEST_WANTED), task.planned(source.num_simulations))
             source = self._first_fit(source)
             has_choice = task.budget(_FEWEST_FOR_A_CRITIC) >= _FEWEST_FOR_A_CRITIC
             if acquisition.gives_up and has_choice and not is_normal_enough(source, task.seed):
@@ -172,10 +175,13 @@ class CoupledObjective(Objective):
             if len(radii) == 2 and design is not None:
                 return of_one(design)
             return of_designs(task.space, task.q, design)
-        length = min(task.free_length(), max(task.q, 2 * MOST_VALUES))
-        task.pilot.longest_run = length
+        task.pilot.longest_run = length = self._length()
         rows = anywhere(task.space) if design is None else near(task.space, design, radii)
         return of_rows(task.space, rows, length, whole=length == task.q)
+
+    def _length(self) -> int:
+        task = self.whole
+        return task.q if task.pilot.rows_disturb else min(task.free_length(), max(task.q, 2 * MOST_VALUES))
 
     def _steps(self, share: float) -> int:
         assert self.plan is not None

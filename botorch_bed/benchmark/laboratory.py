@@ -11,7 +11,7 @@ from botorch_bed.problems import laboratory as lab
 _NUM_EXPERIMENTS, _NUM_DRAWS, _FREEDOM = 1024, 256, 8
 # These posteriors are wide enough for one set of points to serve all experiments.
 _WIDE, _NUM_WIDE, _NUM_POINTS = {"cohort": lab.survivors, "relaxation": lab.relaxing}, 8192, 16_384
-_STEP = 1e-5
+_DRAWS_FOR_QUANTILES, _STEP = 4096, 1e-5
 
 
 class Truth:
@@ -43,16 +43,16 @@ class Truth:
         mean = level + (lab.START - level) * np.exp(-rate * times)
         return mean[:, 0], shared + lab.READING_SD**2 * eye
 
-    def posterior(self, start: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Draws of z and their weights, given `q x m` outcomes, and the posterior's entropy.
+    def draws(self, start: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Values of z and their posterior weights, given `q x m` outcomes and a z near them."""
+        if self.name not in _WIDE:
+            return self._sampled(start, y, _DRAWS_FOR_QUANTILES)[:2]
+        z = _normals(_NUM_POINTS, self.dim, 0)
+        return z, special.softmax(self._natural(z) @ self._statistics(y[None])[0])
 
-        It is importance sampling that follows the posterior from a `start` near it.
-        """
-        if self.name in _WIDE:
-            z = _normals(_NUM_POINTS, self.dim, 0)
-            scores = self._natural(z) @ self._statistics(y[None])[0]
-            return z, special.softmax(scores), math.nan
-        steps, log_proposal = _student_points(self.dim)
+    def _sampled(self, start: np.ndarray, y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float]:
+        """Importance sampling that follows the posterior: draws, weights, and its entropy."""
+        steps, log_proposal = _student_points(self.dim, count)
         for _ in range(3):
             root = self._root(start, y)
             z = start + steps @ root.T
@@ -76,7 +76,7 @@ class Truth:
         copies = lab.NUM_SUBJECTS if self.name == "warfarin" else 1
         noise = rng.standard_normal((len(truths) // 2, mean.shape[1], copies))
         outcomes = mean[..., None] + np.linalg.cholesky(covariance) @ np.vstack([noise, -noise])
-        entropies = [self.posterior(z, y)[2] for z, y in zip(truths, outcomes, strict=True)]
+        entropies = [self._sampled(z, y, _NUM_DRAWS)[2] for z, y in zip(truths, outcomes, strict=True)]
         return self.dim * math.log(2 * math.pi * math.e) / 2 - float(np.mean(entropies))
 
     def _columns(self, y: np.ndarray) -> np.ndarray:
@@ -124,9 +124,9 @@ class Truth:
 
 
 @cache
-def _student_points(dim: int) -> tuple[np.ndarray, np.ndarray]:
+def _student_points(dim: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Draws of a standard Student-t, and their log densities."""
-    unit = stats.qmc.Sobol(dim + 1, seed=1).random(_NUM_DRAWS * max(1, dim // 7))
+    unit = stats.qmc.Sobol(dim + 1, seed=1).random(count * max(1, dim // 7))
     freedom = max(_FREEDOM, dim)
     steps = special.ndtri(unit[:, 1:]) / np.sqrt(stats.chi2(freedom).ppf(unit[:, :1]) / freedom)
     return steps, stats.multivariate_t(np.zeros(dim), df=freedom).logpdf(steps)

@@ -142,8 +142,8 @@ def _freedom(prior: Prior) -> int:
 
 def _inside(prior: Prior, warped: Tensor) -> Tensor:
     """Thetas for these coordinates, pulled in where a likelihood might refuse them."""
-    theta = prior.warp.inverse(warped.clamp(-FAR_OUT, FAR_OUT))
-    if prior.is_unbounded:
+    theta = prior.warp.inverse(warped := warped.clamp(-FAR_OUT, FAR_OUT))
+    if warped.abs().max() <= prior.safe_reach:
         return theta
     low, high = prior.reference_draws.aminmax(dim=0)
     return torch.where(prior.log_prob(theta).isfinite()[..., None], theta, theta.clamp(low, high))

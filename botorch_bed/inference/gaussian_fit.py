@@ -8,7 +8,7 @@ from torch import Tensor
 Lines = Tensor | slice
 ALL = slice(None)
 
-_MOST_ROUNDS, _MOST_STEPS = 20, 30
+_MOST_ROUNDS, _MOST_CLIMBS, _MOST_STEPS = 20, 4, 14
 _PROBE = 1.2  # in standard deviations
 _LONGEST_MOVE = 6.0  # in standard deviations; the quadratic is not trusted further out
 # In units of the last fit: a round may at most double a deviation, or cut it to a hundredth.
@@ -20,7 +20,7 @@ _UNSETTLED, _UNSETTLED_SHARE = 1.5, 0.01
 _CURVED = 0.02  # the summed squares of errors in a curvature
 _IMPOSSIBLE = -30.0  # stands in for -inf, which no quadratic can fit
 _FEW_PARAMETERS = 3  # with more, a curvature costs many slopes
-_LENGTHS = (1.0, 0.35, 0.06)
+_LENGTHS = (0.0, 1.0, 0.35, 0.06)
 _VALUES_AT_ONCE = 2_000_000
 
 
@@ -63,7 +63,7 @@ def fit_gaussians(log_likelihood: Scorer, start: Gaussians) -> Gaussians:
     if is_large := dim > _FEW_PARAMETERS:
         root = _shared_root(log_density, start)
     fits, lines = Gaussians(start.centre.clone(), root.clone()), torch.arange(count)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MOST_CLIMBS if is_large else _MOST_ROUNDS):
         if is_large and not len(lines := _climb(log_density, fits, lines)):
             break
         current = fits.some(lines)
@@ -100,16 +100,17 @@ def _climb(log_density: Scorer, fits: Gaussians, lines: Tensor) -> Tensor:
     eye = torch.eye(fits.centre.shape[1], dtype=torch.float64)
     slope, curvature = _derivatives(log_density, fits.some(lines), lines)
     inverse, moving = eye.expand_as(curvature), torch.arange(len(lines))
+    has_moved = torch.ones(len(lines), dtype=torch.bool)
     for _ in range(_MOST_STEPS):
         move = slope[:, None] @ inverse
-        is_far = (move[:, 0] * slope).sum(1) > _UNSETTLED / 3
+        is_far = ((move[:, 0] * slope).sum(1) > _UNSETTLED / 3) & has_moved
         if is_far.sum() <= _UNSETTLED_SHARE * len(lines):
             break
         moving, move, before, inverse = (part[is_far] for part in (moving, move, slope, inverse))
         current = fits.some(own := lines[moving])
         values = log_density(current.points(lengths * move), own)
         move = lengths[values.nan_to_num(-torch.inf, 0, -torch.inf).argmax(1), None] * move
-        fits.centre[own] = current.points(move)[:, 0]
+        fits.centre[own], has_moved = current.points(move)[:, 0], move[:, 0].any(1).bool()
         slope, curvature[moving] = _derivatives(log_density, fits.some(own), own)
         turn = (before - slope)[:, None]
         rate = (1 / (turn @ move.mT)).nan_to_num(0.0, 0.0, 0.0).clamp_min(0.0)

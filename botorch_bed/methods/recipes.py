@@ -167,7 +167,7 @@ class CoupledDesign:
 
     emulator: CoupledEmulation = CoupledEmulation()
     optimizer: Optimizer = CoordinateSearch(
-        num_jumps=6, num_restarts=1, num_kicks=0, most_values=400
+        num_jumps=6, num_restarts=3, num_kicks=0, most_values=600
     )
 
     def search(self, task: Task, *given: Found, gives_up: bool = False) -> Found:

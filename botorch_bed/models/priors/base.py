@@ -116,10 +116,11 @@ class Prior(ABC):
         return Warp.fit(self.covering.reference_draws)
 
     @cached_property
-    def is_unbounded(self) -> bool:
-        """Whether it has a density even at corners that are `FAR_OUT` in every parameter."""
-        draws = self.warp(self.reference_draws[:_NUM_CORNERS])
-        return bool(self.warped_log_prob(FAR_OUT * draws.sign()).isfinite().all())
+    def safe_reach(self) -> float:
+        """How far out, in every warped coordinate at once, it is known to have a density."""
+        corners = self.warp(self.reference_draws[:_NUM_CORNERS]).sign()
+        safe = (r for r in (FAR_OUT, 5.0) if self.warped_log_prob(r * corners).isfinite().all())
+        return next(safe, 0.0)
 
     @cached_property
     def correlation_root(self) -> Tensor:
