@@ -181,7 +181,11 @@ class CoupledObjective(Objective):
 
     def _length(self) -> int:
         task = self.whole
-        return task.q if task.pilot.rows_disturb else min(task.free_length(), max(task.q, 2 * MOST_VALUES))
+        return (
+            task.q
+            if task.pilot.rows_disturb
+            else min(task.free_length(), max(task.q, 2 * MOST_VALUES))
+        )
 
     def _steps(self, share: float) -> int:
         assert self.plan is not None

@@ -153,7 +153,7 @@ class LaplaceObjective(Objective):
         )
 
     def _simplices(self, count: int) -> Tensor:
-        """`N x (p + 1) x p` thetas: around the prior's middle, or around mirrored pairs of draws."""
+        """`N x (p + 1) x p` thetas: around the prior's middle, or mirrored pairs of draws."""
         prior = self.task.model.prior
         drawn = prior.warp(prior.sample(max(1, count // 2), self.seed))
         anchors = torch.cat([drawn, -drawn]) if count > 1 else 0 * drawn

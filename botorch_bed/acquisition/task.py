@@ -160,8 +160,10 @@ class Task:
         count = runner.affordable(_MOST_FOR_A_REGRESSION + self.reserve) - self.reserve
         if count < fewest_runs(prior, runner) or not fits_in_memory(prior, runner, len(rows)):
             return None
-        options = {"by_row": by_row, "room": by_row and self.free_length(), "earlier": earlier}
-        return regress_at(runner, prior, rows, self.sharing().warp, count, self.seed, **options)
+        warp, room = self.sharing().warp, self.free_length() if by_row else 0
+        return regress_at(
+            runner, prior, rows, warp, count, self.seed, by_row=by_row, room=room, earlier=earlier
+        )
 
     def require_gradients(self) -> None:
         """Refuse a simulator without them. Only the first call runs it."""

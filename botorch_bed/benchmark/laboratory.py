@@ -50,7 +50,9 @@ class Truth:
         z = _normals(_NUM_POINTS, self.dim, 0)
         return z, special.softmax(self._natural(z) @ self._statistics(y[None])[0])
 
-    def _sampled(self, start: np.ndarray, y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float]:
+    def _sampled(
+        self, start: np.ndarray, y: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray, float]:
         """Importance sampling that follows the posterior: draws, weights, and its entropy."""
         steps, log_proposal = _student_points(self.dim, count)
         for _ in range(3):
@@ -76,7 +78,9 @@ class Truth:
         copies = lab.NUM_SUBJECTS if self.name == "warfarin" else 1
         noise = rng.standard_normal((len(truths) // 2, mean.shape[1], copies))
         outcomes = mean[..., None] + np.linalg.cholesky(covariance) @ np.vstack([noise, -noise])
-        entropies = [self._sampled(z, y, _NUM_DRAWS)[2] for z, y in zip(truths, outcomes, strict=True)]
+        entropies = [
+            self._sampled(z, y, _NUM_DRAWS)[2] for z, y in zip(truths, outcomes, strict=True)
+        ]
         return self.dim * math.log(2 * math.pi * math.e) / 2 - float(np.mean(entropies))
 
     def _columns(self, y: np.ndarray) -> np.ndarray:

@@ -31,8 +31,16 @@ def learn_rows(
     before, is_large = runner.num_simulations, outgrows_network(prior, runner)
     if is_large or not prior.listed.any():
         length = None if promised else runner.q
-        options = {"room": runner.length * promised, "length": length}
-        regression = _regression(runner, prior, rows, count, seed, by_row=True, **options)
+        regression = _regression(
+            runner,
+            prior,
+            rows,
+            count,
+            seed,
+            by_row=True,
+            room=runner.length * promised,
+            length=length,
+        )
         left = count - (runner.num_simulations - before)
         if regression and (regression.quality.is_adequate or is_large or left < FEWEST_TO_FIT):
             return regression

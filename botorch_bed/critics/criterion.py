@@ -88,7 +88,7 @@ class Criterion:
 
 
 def _stratified(prior: Prior, warp: Warp, count: int, num_first: int, seed: int) -> Tensor:
-    """Draws that cover the prior more evenly than random ones, as the first few do by themselves."""
+    """Draws that cover the prior more evenly than random ones, as do the first few alone."""
     theta = prior.sample(_DRAWS_A_STRATUM * count, seed)
     order = torch.from_numpy(KDTree(warp(theta).numpy(), _DRAWS_A_STRATUM).indices)
     # The earliest draw of each stretch is as likely to be any of them.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +20,7 @@ from botorch_bed.critics import Critic, CriticFunction
 from botorch_bed.critics.choice import learn_rows, learn_run
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.estimators import ESTIMATORS, TermEstimator
-from botorch_bed.estimators.held_out import bound_terms, summarize
+from botorch_bed.estimators.held_out import Judge, summarize
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.independence import couplings_of
@@ -27,9 +28,9 @@ from botorch_bed.models.simulators.independence import couplings_of
 _FEWEST_RUNS, _FEWEST_IN_A_HURRY = 50, 16
 # Held-out runs, by the most rows that they are for: long designs are dear to score.
 _HELD_OUT_RUNS = {100: 2000, 1000: 1000, math.inf: 500}
-_FIRST_RUNS, _FIRST_VALUES = 250, 10_000
-# Standard errors that are small enough: in nats, as a share, and for less than `_LITTLE` nats.
-_ENOUGH_NATS, _ENOUGH_SHARE, _ENOUGH_FOR_LITTLE, _LITTLE = 0.035, 0.005, 0.005, 2.0
+_FIRST_RUNS, _FIRST_VALUES = 150, 10_000
+# The standard error that is small enough, at some values of the estimate; about 1% beyond 8 nats.
+_VALUES, _STDERRS = (0.3, 2.0, 8.0, 12.0, 1000.0), (0.005, 0.03, 0.035, 0.14, 8.0)
 _DEFAULT_BUDGET = 100_000
 # An emulator learns from every row of a run, so it needs fewer runs than a critic of whole ones.
 _EMULATOR_RUNS, _CRITIC_RUNS, _CRITIC_STEPS = 15_000, 40_000, 2000
@@ -169,17 +170,16 @@ def held_out_terms(
     seed = split_seed(seed, "held out")
     count = max(_FEWEST_RUNS, min(count, runner.affordable(count)))
     targets = None if getattr(critic, "targets", None) else model.targets
+    judge = Judge(critic, model.prior, targets, design)
 
     def terms_of(size: int, seed: int) -> tuple[Tensor, Tensor]:
         theta = model.prior.sample(runner.in_time(size, _FEWEST_IN_A_HURRY), seed)
         y = runner.run(theta, design, seed)
-        return bound_terms(critic, model.prior, targets, design, theta, y, seed)
+        return judge(theta, y, seed)
 
     first = min(count, _FIRST_RUNS, _FIRST_VALUES // model.prior.dim) if stops_early else count
     terms, ceilings = terms_of(first, seed)
-    enough = max(_ENOUGH_NATS, _ENOUGH_SHARE * terms.mean().item())
-    if terms.mean() < _LITTLE:
-        enough = max(_ENOUGH_FOR_LITTLE, _ENOUGH_NATS * terms.mean().item() / _LITTLE)
+    enough = float(np.interp(terms.mean().item(), _VALUES, _STDERRS))
     more = min(count, math.ceil((terms.std().nan_to_num().item() / enough) ** 2)) - first
     if more < _FEWEST_RUNS or len(terms) < first:
         return terms, ceilings

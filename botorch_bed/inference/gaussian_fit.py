@@ -19,7 +19,7 @@ _LEAST_SD_A_MOVE = 0.1
 _UNSETTLED, _UNSETTLED_SHARE = 1.5, 0.01
 _CURVED = 0.02  # the summed squares of errors in a curvature
 _IMPOSSIBLE = -30.0  # stands in for -inf, which no quadratic can fit
-_FEW_PARAMETERS = 3  # with more, a curvature costs many slopes
+_FEW_PARAMETERS = 5  # with more, a curvature costs many slopes
 _LENGTHS = (0.0, 1.0, 0.35, 0.06)
 _VALUES_AT_ONCE = 2_000_000
 

@@ -39,7 +39,7 @@ class DesignResult:
     `design` is `q x d`, in the user's units. `eig` is a lower bound from fresh simulations, unless
     the run was `interrupted`. `method` names the method that ran, and `timed_out` says that
     `max_seconds` cut it short. `witness` has the runs by which its simulator is known again.
-    `pilot` says what pilot runs found, and `note` whether the design seems no better than a plain one.
+    `pilot` says what pilot runs found, and `note` if a plain design seems as good.
     """
 
     design: Tensor

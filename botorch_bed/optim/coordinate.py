@@ -16,6 +16,7 @@ from botorch_bed.optim.base import TIME_SHARE, Optimizer, steps
 
 # Of the values: for random designs to start from, and for short steps from the best end.
 _SCREENED_SHARE, _FINE_SHARE = 0.06, 0.17
+_TRIALS_AT_ONCE, _OVERSHOOT = 4, 0.1
 _COARSE_RADII, _FINE_RADII = (0.25, 0.15, 0.1, 0.1), (0.07, 0.04, 0.025, 0.015)
 _LEAST_GAIN, _HOPELESS = 0.02, 0.25  # nats: in a coarse sweep, and behind the best design
 
@@ -88,8 +89,8 @@ class CoordinateSearch(Optimizer):
         if ascent.num_steps:
             ends = torch.stack([point.design, ascent.design])
             return ends[objective.best_of(ends)]
-        for radius in _FINE_RADII:
-            point = search.sweep(point, radius, 0, objective.num_values)
+        for index, radius in enumerate(_FINE_RADII):
+            point = search.sweep(point, radius, 0, objective.num_values, inside=index % 2 == 1)
         return point.design
 
 
@@ -136,13 +137,17 @@ class _Search:
         held: list[int] | None = None,
     ) -> _Point:
         """Each free value once, or each that is `inside` its range, until `limit` is spent."""
-        unit = self.space.to_unit(point.design)
-        for row, column in self._places(point.design):
-            if [row, column] == held or (inside and not 0 < unit[row, column] < 1):
-                continue
-            trials = self._allowed(
-                point.design, list(self._trials(point.design, row, column, radius, num_jumps))
-            )
+        is_inside = ((self.space.to_unit(point.design) - 0.5).abs() < 0.5).tolist()
+        places = [place for place in self._places(point.design) if place != held]
+        groups = [[place] for place in places if is_inside[place[0]][place[1]]]
+        # A value at a bound seldom leaves it, so several are tried at once.
+        resting = [] if inside else [place for place in places if [place] not in groups]
+        size = max(1, _TRIALS_AT_ONCE // max(1, num_jumps))
+        groups += [resting[start : start + size] for start in range(0, len(resting), size)]
+        for group in groups:
+            unit = self.space.to_unit(point.design)
+            moves = [move for i, j in group for move in self._trials(unit, i, j, radius, num_jumps)]
+            trials = self._allowed(point.design, moves)
             if self.spent + len(trials) > limit or self.allowance.is_spent():
                 break
             if len(trials) and (values := self.values(trials)).max() > point.value:
@@ -156,35 +161,31 @@ class _Search:
         return free.nonzero()[torch.randperm(int(free.sum()), generator=self.rng)].tolist()
 
     def _trials(
-        self, design: Tensor, row: int, column: int, radius: float, num_jumps: int
+        self, unit: Tensor, row: int, column: int, radius: float, num_jumps: int
     ) -> Iterator[Tensor]:
-        """In unit coordinates. Inside its range a value also tries its nearer bound."""
-        unit, (size, *luck) = (
-            self.space.to_unit(design),
-            torch.rand(1 + num_jumps, generator=self.rng).tolist(),
-        )
+        """Steps; and with jumps, other places, the nearer bound, and swaps with its neighbours."""
+        size, *luck = torch.rand(1 + num_jumps, generator=self.rng).tolist()
         own, step = unit[row, column].item(), radius * (0.6 + 0.8 * size)
         is_inside, levels = 0 < own < 1, [own + step, own - step]
         if not self.space.continuous[column]:
             levels += [own + 3 * step, own - 3 * step]
         if num_jumps:
+            # Some jumps overshoot and land on a bound, but never on the one that it is at.
+            low, high = -_OVERSHOOT * (own > 0), 1 + _OVERSHOOT * (own < 1)
             levels = [*levels, round(own)] if is_inside else []
-            levels += [
-                1.15 * (i + u) / num_jumps - 0.075 * (1 + (own < 0.01) * -1 + (own > 0.99))
-                for i, u in enumerate(luck)
-            ]
+            levels += [low + (high - low) * (i + u) / num_jumps for i, u in enumerate(luck)]
         for level in levels:
             moved = unit.clone()
             moved[row, column] = min(1.0, max(0.0, level))
             yield moved
         if is_inside and radius >= _COARSE_RADII[-1]:
-            for other in self._neighbours(len(design), row, column):
+            for other in self._neighbours(len(unit), row, column):
                 moved = unit.clone()
                 moved[row, column], moved[other] = unit[other], unit[row, column]
                 yield moved
 
     def _neighbours(self, q: int, row: int, column: int) -> list[tuple[int, int]]:
-        """The values before and after it in a sequence, such as of doses, which it can swap with."""
+        """The values before and after it in a sequence, such as of doses."""
         bounds, is_ordered = self.space.bounds, self.objective.task.pilot.rows_disturb is not False
         rows = [i for i in (row - 1, row + 1) if len(self.space.fixed) <= i < q and is_ordered]
         alike = (bounds == bounds[:, column, None]).all(0).tolist()

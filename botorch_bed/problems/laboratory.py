@@ -74,7 +74,7 @@ def absorbance(theta: np.ndarray, design: np.ndarray) -> np.ndarray:
 
 
 def concentrations(theta: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """Of A, B and C in A -> B -> C, after each of eight stages of an hour at its own temperature."""
+    """Of A, B and C in A -> B -> C, after each eighth of an hour, at its own temperature."""
     factors, energies = theta[:, None, None, :2], theta[:, None, None, 2:]
     rates = factors * np.exp(-energies / (_GAS_CONSTANT * design[:, 1:, None])) / _NUM_STAGES
     kept = np.exp(-rates)
@@ -154,7 +154,7 @@ def spectrum(*, declared_noise: bool = False) -> Problem:
 
 
 def reactor(*, declared_noise: bool = False) -> Problem:
-    """The feed and eight temperatures of one batch. The constants are those of Pyomo.DoE's example."""
+    """The feed and eight temperatures of one batch, with the constants of Pyomo.DoE's example."""
     stages = range(1, _NUM_STAGES + 1)
     bounds = {"feed": (1.0, 5.0)} | {f"T{stage}": (300.0, 700.0) for stage in stages}
     model = _measured("reactor", declared_noise, independent=True)
@@ -180,7 +180,7 @@ def cohort() -> Problem:
 
 
 def warfarin() -> Problem:
-    """When to draw blood from 32 subjects, who differ. The constants are those of PopED's example."""
+    """When to draw blood from 32 subjects, who differ, with the constants of PopED's example."""
     model = SimulatorModel.from_numpy(subjects, _prior("warfarin"), rows_per_simulation=64)
     outcomes = [f"subject_{number}" for number in range(1, NUM_SUBJECTS + 1)]
     return _problem("warfarin", model, {"t": (0.0, 120.0)}, outcomes)

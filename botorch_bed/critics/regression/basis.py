@@ -36,7 +36,7 @@ class Basis(NamedTuple):
     def bumps(self, z: Tensor) -> Tensor:
         points, centres = z / self.scales, self.centres / self.scales
         exponents = torch.addmm(centres.square().sum(1) / -2, points, centres.T)
-        return (exponents - points.square().sum(1, keepdim=True) / 2).clamp_min(-60.0).exp()
+        return exponents.sub_(points.square().sum(1, keepdim=True) / 2).clamp_min_(-60.0).exp_()
 
 
 def products(terms: Tensor, z: Tensor) -> Tensor:

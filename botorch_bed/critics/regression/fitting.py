@@ -42,8 +42,10 @@ def fit_parts(
     start: Basis | None,
     row_features: Tensor | None,
 ) -> tuple[dict[str, Tensor], Quality]:
-    """Column i of the runs is at row `which[i]`. `reference` holds warped draws like their thetas,
-    which come first. With `row_features`, each row's noise is judged with the help of the others."""
+    """Column i of the runs is at row `which[i]`. `reference` holds their warped thetas, and more.
+
+    With `row_features`, each row's noise is judged with the help of the others.
+    """
     centre, whitening = reference.mean(0), _whitening(reference)
     z, y = (reference[: len(runs.y)] - centre) @ whitening, _filled(y_warp(runs.y))
     copies = which.bincount()[:, None]

@@ -16,9 +16,9 @@ from botorch_bed.models.simulators import Runner
 # A network learns what a regression cannot, such as counts, but only up to these sizes.
 _MOST_NETWORK_PARAMETERS = _MOST_NETWORK_OUTCOMES = 8
 # The noise's level and shape need these many runs; a solver's need only its slopes.
-_FIRST_RUNS, _RUNS_A_PARAMETER, _FIRST_SOLVER_RUNS, _MOST_RUNS = 2000, 60, 200, 10_000
+_FIRST_RUNS, _RUNS_A_PARAMETER, _FIRST_SOLVER_RUNS, _MOST_RUNS = 2000, 60, 300, 10_000
 _MOST_REPEATS = 16
-_GROWTH, _PROGRESS = 3, 0.7
+_GROWTH, _LEAST_GROWTH, _PROGRESS = 3, 1.7, 0.7
 _CLOSE_ENOUGH = 0.01  # of the noise's variance
 
 
@@ -81,7 +81,9 @@ def learn_regression(
         if row_features is not None:
             misfit = min(misfit, quality.beside_signal)
         count = min(plan.most, _GROWTH * len(runs.y))
-        is_stuck = quality.has_atoms or misfit > _PROGRESS * before or 0.8 * count < len(runs.y)
+        is_stuck = (
+            quality.has_atoms or misfit > _PROGRESS * before or count < _LEAST_GROWTH * len(runs.y)
+        )
         if misfit < plan.enough or is_stuck or allowance.is_spent():
             return earlier
 
@@ -117,7 +119,7 @@ def regress_at(
         count, _MOST_RUNS, MOST_VALUES // len(design) // (runner.simulator.num_outcomes or 1)
     )
     most = runner.in_time(most, fewest_runs(prior, runner))
-    plan = Sampling(length, min(first, most), most)
+    plan = Sampling(length, first if _LEAST_GROWTH * first < most else most, most)
     return learn_regression(
         runner, prior, design, y_warp, plan, seed, by_row=by_row, earlier=earlier
     )

@@ -106,8 +106,8 @@ def fit_size(
     runs = slice(group * max(1, _MOST_VALUES // len(which[columns]) // group))
     for outcome in range(mean.shape[2]):
         check_time()
-        own = (part[runs, columns, outcome] for part in (squares, mean))
-        scatter.trend[:, outcome] = _trend(*own, z[runs], group)
+        own = runs, columns, outcome
+        scatter.trend[:, outcome] = _trend(squares[own], mean[own], z[runs], group)
     explained = scatter.log_variance(mean, z, which) - scatter.level[which]
     return scatter._replace(
         level=(_by_row((squares / explained.exp()).mean(0), which) / copies).log()

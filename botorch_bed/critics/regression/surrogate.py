@@ -81,7 +81,7 @@ class Regression(RowSurrogate):
         which = runs.design.unique(dim=0, return_inverse=True)[1]
         which = which if by_row else torch.arange(len(which))
         warped = warps[0](torch.cat([runs.theta, reference]))
-        start = earlier and earlier.basis
+        start = earlier.basis if earlier else None
         parts, quality = fit_parts(runs, which, warped, warps[1], noise, start, row_features)
         fitted = cls(runs.design, parts, by_row, runs.length)
         fitted.theta_warp, fitted.y_warp = warps

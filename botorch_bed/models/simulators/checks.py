@@ -88,7 +88,7 @@ def _check_noise(runner: Runner, prior: Prior, design: Tensor, seed: int) -> Non
     if _same(first[:1].expand_as(first), runner.run(theta[:1].repeat(101, 1), design, seed)):
         raise SimulatorError(
             "The simulator has no noise: a theta always gives the same outcomes. One measurement "
-            "would then fix theta exactly, so the EIG has no limit and no design is best. Give your "
+            "would then fix theta exactly, so the EIG has no limit and no design is best. Give "
             "measurement noise as noise=lambda mean, theta: Normal(mean, 0.1), or add it in the "
             "simulator, and do not fix a seed inside it."
         )

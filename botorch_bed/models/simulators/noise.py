@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, constraints
 
 from botorch_bed.core.errors import InputError, SimulatorError
 from botorch_bed.core.precision import in_best_precision
@@ -44,8 +44,7 @@ class Noise:
         given = self._at(mean, theta)
         given._validate_args = False  # an impossible outcome has a density of 0, and is no error
         values = given.log_prob(y.squeeze(-1)).double().nan_to_num(-torch.inf, None, -torch.inf)
-        with suppress(NotImplementedError):
-            values = values.masked_fill(~given.support.check(y.squeeze(-1)), -torch.inf)
+        values = values.masked_fill(~_support(given).check(y.squeeze(-1)), -torch.inf)
         return values.reshape(*y.shape[:-3], len(mean), -1).sum(-1)
 
     def is_by_row(self, mean: Tensor, theta: Tensor) -> bool:
@@ -57,10 +56,9 @@ class Noise:
         given = self._at(mean, theta)
         centre, variance = (part.double().reshape(mean.shape) for part in _moments(given))
         variance = variance.clamp_min(1e-300)
-        with suppress(NotImplementedError):
-            # A count's variance follows from its mean, and so tells nothing more.
-            if given.support.is_discrete:
-                return centre, 1 / variance.clamp_min(1e-6)
+        # A count's variance follows from its mean, and so tells nothing more.
+        if _support(given).is_discrete:
+            return centre, 1 / variance.clamp_min(1e-6)
         positions = torch.cat([centre, variance.log() / 2], 2)
         return positions, torch.cat([1 / variance, torch.full_like(variance, 2.0)], 2)
 
@@ -97,6 +95,13 @@ class Noise:
                 "Normal(mean, 0.1), and take a parameter as theta[:, :1]."
             )
         return given
+
+
+def _support(given: Distribution) -> constraints.Constraint:
+    with suppress(NotImplementedError):
+        if given.support is not None:
+            return given.support
+    return constraints.independent(constraints.real, len(given.event_shape))
 
 
 def _moments(given: Any) -> tuple[Tensor, Tensor]:
