@@ -1,4 +1,4 @@
-"""SAGABED on simulators whose measurements are coupled, and so on its critic of whole runs."""
+"""Designs for simulators whose measurements are coupled."""
 
 import time
 from itertools import product
@@ -15,7 +15,7 @@ def closed_form(name: str, q: int, seed: int, method: str) -> None:
     problem, (method, _, route) = COUPLED[name], method.partition("@")
     model = problem.model()
     model, began = (
-        model.replace(simulator=(counted := Counted(model.simulator))),
+        model.replace(simulator=(counted := Counted(model.simulator, q))),
         time.process_time(),
     )
     answer = ROUTES[route or "python"](Request(model, problem.space, q, method, seed, None, None))
@@ -23,7 +23,7 @@ def closed_form(name: str, q: int, seed: int, method: str) -> None:
     eig, (random, best) = problem.eig(answer.design), problem.reference(q)
     print(
         f"{name} q={q} seed {seed}, {answer.method}: gain {(eig - random) / (best - random):.2f}, "
-        f"true EIG {eig:.2f}, {answer.estimate()}, {count:,} simulations, {seconds:.0f} CPU s",
+        f"true EIG {eig:.2f}, {answer.estimate()}, {count:,.0f} simulations, {seconds:.0f} CPU s",
         flush=True,
     )
 

@@ -35,7 +35,7 @@ from botorch_bed.models.simulators.pyro_likelihood import pyro_likelihood
 from botorch_bed.models.simulators.pyro_model import PyroSimulator
 from botorch_bed.models.simulators.pyro_prior import pyro_prior
 from botorch_bed.models.simulators.pyro_sites import PyroProgram
-from botorch_bed.models.simulators.rearranged import SeparateRuns, SomeOutcomes
+from botorch_bed.models.simulators.rearranged import AsItIs, SeparateRuns, SomeOutcomes
 from botorch_bed.models.simulators.solver import SolverLikelihood
 from botorch_bed.predictive import NotGaussianError, Predictive, predict
 from botorch_bed.space import Design, DesignSpace
@@ -346,7 +346,8 @@ class SimulatorModel(Model):
 
     def as_black_box(self) -> Self:
         """The same model with its likelihood and its gradients hidden."""
-        return self.replace(simulator=self.simulator.replace(differentiable=False), likelihood=None)
+        simulator = self.simulator if self.simulator.noise is None else AsItIs(self.simulator)
+        return self.replace(simulator=simulator.replace(differentiable=False), likelihood=None)
 
     def replace(self, **attributes: Any) -> Self:
         """A copy with some attributes changed, such as `independent=False`."""

@@ -18,7 +18,7 @@ from botorch_bed.methods import Recipe, as_method
 from botorch_bed.methods.optimization import optimize_design
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Simulator
-from botorch_bed.models.simulators.rearranged import Derived
+from botorch_bed.models.simulators.rearranged import AsItIs
 from botorch_bed.space import DesignSpace
 
 _RAW_SAMPLES, _NUM_SAMPLES = 16, 1024
@@ -44,21 +44,16 @@ class Answer(NamedTuple):
     estimate: Callable[[], Estimate]
 
 
-class Counted(Derived):
+class Counted(AsItIs):
     """Counts a simulator's runs, whoever asks for them. Those of over q rows count for more."""
 
     def __init__(self, simulator: Simulator, q: int = MAX_MEASUREMENTS) -> None:
         super().__init__(simulator)
-        self.differentiable, self.num_outcomes = simulator.differentiable, simulator.num_outcomes
-        self.rows_per_simulation = simulator.rows_per_simulation
         self.length, self.count = max(q, self.rows_per_simulation), 0.0
 
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
-        self.count += len(rows := torch.atleast_2d(theta)) * max(
-            1.0, design.shape[-2] / self.length
-        )
-        y = self.inner(rows, design, seed)
-        return y if theta.ndim == 2 else y[0]
+        self.count += len(torch.atleast_2d(theta)) * max(1.0, design.shape[-2] / self.length)
+        return super().evaluate(theta, design, seed)
 
 
 def through_python(request: Request) -> Answer:

@@ -91,6 +91,7 @@ def design(
     # The table comes first, so that not even a full disk loses the design.
     typer.echo(f"{design_table(space, result.design)}\n")
     out, record = _save(out, result, setup, names)
+    typer.echo(f'Found by the method "{result.method}". {result.pilot}')
     typer.echo(f"Wrote {out / SHEET}.\n\nEIG of this design:      {result.eig}")
 
     plotter = Runner(model.simulator, q, max_simulations=for_plot, n_jobs=n_jobs)

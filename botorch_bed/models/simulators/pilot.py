@@ -45,8 +45,10 @@ class Pilot:
         said = [
             text.format("" if holds else "do not ") for holds, text in findings if holds is not None
         ]
+        if not said:
+            return "It needed no pilot findings."
         length = f" Runs had up to {self.longest_run:,} rows." if self.longest_run else ""
-        return (f"Pilot runs found that {'; '.join(said)}." if said else "No findings.") + length
+        return f"Pilot runs found that {'; '.join(said)}.{length}"
 
 
 class Sharing(NamedTuple):

@@ -10,7 +10,7 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.models.simulators.base import Simulator
 
 
-class Derived(Simulator):
+class _Derived(Simulator):
     def __init__(self, simulator: Simulator) -> None:
         super().__init__(
             simulator.function,
@@ -21,7 +21,7 @@ class Derived(Simulator):
         self.inner, self.numpy = simulator, simulator.numpy
 
 
-class SeparateRuns(Derived):
+class SeparateRuns(_Derived):
     """Runs each group of a design's rows, in the order listed, as a run of its own.
 
     `Design.groups` gives the groups of a design that knows its runs.
@@ -41,14 +41,28 @@ class SeparateRuns(Derived):
         return y if theta.ndim == 2 else y[0]
 
 
-class SomeOutcomes(Derived):
+class AsItIs(_Derived):
+    """Gives the same outcomes, but shows nothing of any noise that is declared."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        super().__init__(simulator)
+        self.differentiable, self.num_outcomes = simulator.differentiable, simulator.num_outcomes
+        self.rows_per_simulation = simulator.rows_per_simulation
+
+    def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
+        y = self.inner(torch.atleast_2d(theta), design, seed)
+        return y if theta.ndim == 2 else y[0]
+
+    def sources(self) -> dict[str, Any]:
+        return self.inner.sources()
+
+
+class SomeOutcomes(AsItIs):
     """Keeps the outcomes with these indices, in the order listed."""
 
     def __init__(self, simulator: Simulator, indices: Sequence[int]) -> None:
         super().__init__(simulator)
-        self.indices = list(indices)
-        self.differentiable, self.num_outcomes = simulator.differentiable, len(indices)
-        self.rows_per_simulation = simulator.rows_per_simulation
+        self.indices, self.num_outcomes = list(indices), len(indices)
 
     def evaluate(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
         y = self.inner(torch.atleast_2d(theta), design, seed)
