@@ -15,6 +15,7 @@ from botorch_bed.model import SimulatorModel
 
 _STEP = 0.1  # of the prior's spread
 _USUAL_SIMULATIONS = 17_000  # where the user sets no limit
+_FEWEST_VALUES = 12
 _SEARCH_SHARE = 0.77  # the rest is for the final design's regression
 _NUM_COMPARED, _NUM_FAR = 4, 8  # designs at which to compare the noise, and thetas far apart
 _LEAST_AGREEMENT = 0.6  # the cosine between a change in the outcomes and its slopes' forecast
@@ -78,6 +79,11 @@ class LaplaceObjective(Objective):
             * task.planned(_USUAL_SIMULATIONS)
             / (prior.dim + 1 + self.pairing.extra_runs)
         )
+        if values < _FEWEST_VALUES:
+            raise UnsuitedError(
+                f"max_simulations={task.runner.max_simulations} leaves too few for paired runs on "
+                f"{prior.dim} parameters. Raise it."
+            )
         count = max(1, min(acquisition.num_anchors, int(values / num_values)))
         count -= count > 1 and count % 2
         self.num_values, self.values = (

@@ -28,8 +28,11 @@ from botorch_bed.models.simulators.independence import cost_of_test
 _USUAL_SIMULATIONS = 17_000  # where the user sets no limit
 _FIRST_RUNS, _MOST_RUNS = 64, 1800
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_A_VARIABLE = 12, 512, 12
+_MOST_BLOCKS = 50  # of a design, as `Exchange` has them
 _VALUES_FOR_NOISE = 100_000
 _MOST_REPEATS, _FEWEST_FOR_A_NETWORK = 4, 1000
+_RUNS_BY_ROUND = (0.6, 1.5, 3.0)  # times the root of the measurements
+_ROWS_A_SQUARE, _ROWS_A_PARAMETER = 160, 12  # enough candidates, by the variables and by theta
 _ENOUGH = 2e-3  # misfit, as a share of the signal's variance
 
 
@@ -86,7 +89,13 @@ class qRegressedSeparation(DesignAcquisition):
                 "qRegressedSeparation needs independent measurements, but pilot runs show that "
                 "they affect each other. Use qMutualInformation."
             )
-        return RegressedObjective(self, task, self.X_pending)
+        objective = RegressedObjective(self, task, self.X_pending)
+        if not objective.is_affordable():
+            raise UnsuitedError(
+                f"max_simulations={task.runner.max_simulations} leaves too few for a regression on "
+                f"{task.model.prior.dim} parameters. Raise it, or give rows_per_simulation."
+            )
+        return objective
 
 
 def covers_space(task: Task, survey: Survey) -> bool:
@@ -105,15 +114,24 @@ class RegressedObjective(Objective):
         self.survey, self.whole = acquisition.survey, task.with_pending(pending)
         self.pending = task.space.fixed[:0] if pending is None else pending.to(task.space.fixed)
         self.shares, self.radii = self.survey.rounds(task.space.num_free)
-        self.efforts, self.round, self.gives_up = (
-            (1.0,) * len(self.shares),
-            -1,
-            acquisition.gives_up,
-        )
+        self.efforts, self.round = (1.0,) * len(self.shares), -1
+        self.gives_up = acquisition.gives_up
         self.measurements, self.spacing = _measurements(task), 1.0
         self.regression: Regression | None = None
         self.latest: SeparationTable | None = None
         self.first: Separation | None = None
+        self.reached: list[tuple[Tensor, Tensor]] = []  # each round's design, and its terms
+
+    def is_affordable(self) -> bool:
+        """Whether each round can pay for the fewest runs, at the design's rows and a few more."""
+        task, length = self.whole, self.whole.free_length()
+        num_rows = _FEWEST_ROWS + (
+            min(task.q, _MOST_BLOCKS) if task.space.allows_repeats else task.q
+        )
+        cost = fewest_runs(task.model.prior, task.runner) * math.ceil(num_rows / length)
+        return (
+            len(self.shares) * cost * length <= self.measurements or not task.runner.max_simulations
+        )
 
     def candidates(self, design: Tensor, seed: int) -> Tensor:
         space, self.round = self.task.space, self.round + 1
@@ -126,7 +144,9 @@ class RegressedObjective(Objective):
         rows, radius = self.regression.rows, self.spacing * self.radii[self.round]
         whole = torch.cat([design, self.pending])
         counts = self.regression.places(whole).bincount(minlength=len(rows))
-        gains = self.latest.gains(counts, max(1, len(design) // 50)).nan_to_num(-torch.inf)
+        gains = self.latest.gains(counts, max(1, len(design) // _MOST_BLOCKS)).nan_to_num(
+            -torch.inf
+        )
         known = torch.cat([space.fixed, self.pending])
         gains[(rows[:, None] == known).all(2).any(1)] = -torch.inf
         best = rows[gains.topk(min(count // 6, int(gains.isfinite().sum()))).indices]
@@ -145,17 +165,27 @@ class RegressedObjective(Objective):
         return table
 
     def judge(self, designs: Tensor, seed: int) -> Tensor:
-        """At the nearest of the first round's rows, which cover the space."""
-        assert self.first is not None
-        return torch.stack([self.first.of_design(torch.cat([d, self.pending])) for d in designs])
+        """At the nearest of the first round's rows, which cover the space.
+
+        Those may not do justice to the design that was found, which is worth no less than that
+        round's own best.
+        """
+        if self.first is None or not self.reached:
+            return self.terms(designs, seed)
+        terms = [self.first.of_design(torch.cat([d, self.pending])) for d in designs]
+        if torch.equal(designs[0], self.reached[-1][0]):
+            terms[0] = max(terms[0], self.reached[0][1], key=lambda own: own.mean().item())
+        return torch.stack(terms)
 
     def terms(self, designs: Tensor, seed: int) -> Tensor:
         criterion = self._criterion(designs.flatten(0, 1), seed)
         return torch.stack([criterion.of_design(torch.cat([d, self.pending])) for d in designs])
 
     def estimate(self, design: Tensor) -> Estimate:
-        assert self.latest is not None
+        if self.latest is None:
+            return super().estimate(design)
         terms = self.latest.criterion.of_design(torch.cat([design, self.pending]))
+        self.reached.append((design, terms))
         return Estimate.from_terms(terms, "point")
 
     def settle(self, design: Tensor) -> Critic | None:
@@ -171,10 +201,12 @@ class RegressedObjective(Objective):
         measurements = self.shares[self.round] * self.measurements
         runs = max(
             _first_runs(self.task),
-            min(_MOST_RUNS, (0.6, 1.5, 3)[min(2, self.round)] * measurements**0.5),
+            min(_MOST_RUNS, _RUNS_BY_ROUND[min(2, self.round)] * measurements**0.5),
         )
         wanted = max(int(measurements / runs), min(self.task.free_length(), _MOST_ROWS))
-        most = min(_MOST_ROWS, max(160 * dim**2, 12 * self.task.model.prior.dim))
+        most = min(
+            _MOST_ROWS, max(_ROWS_A_SQUARE * dim**2, _ROWS_A_PARAMETER * self.task.model.prior.dim)
+        )
         outcomes = self.task.runner.simulator.num_outcomes or 1
         return max(
             _FEWEST_ROWS, min(wanted, most, MOST_VALUES // (8 * _first_runs(self.task) * outcomes))

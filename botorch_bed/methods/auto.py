@@ -25,6 +25,7 @@ _TIME_TO_CLIMB = 2.0
 _FEWEST_FOR_A_START = 5000  # simulations
 _UNPROMISED_SHARE = 2 / 3  # of a limited budget, for an emulator whose rows may yet prove coupled
 _FEW_ROWS = _FEW_VARIABLES = 3
+_MOST_APART = 40  # rows that may not repeat: more leave too few candidates free
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +99,8 @@ class Auto:
     def _suits_survey(self, task: Task) -> bool:
         """Candidates cannot follow a total constraint, and must be many to cover the space."""
         if self.regression is None or task.space.couples_rows or _is_sparse(task):
+            return False
+        if not task.space.allows_repeats and task.q > _MOST_APART and not self._is_large(task):
             return False
         return covers_space(task, self.regression.survey)
 

@@ -15,6 +15,7 @@ from botorch_bed.models.simulators.noise import Noise
 
 _LEAST_VARIANCE = 1e-24  # of a warped outcome
 _MOST_INSPECTED, _VALUES_A_PARAMETER = 8192, 5
+_FINER_FOR_A_SOLVER = 30  # whose noise may have edges, and whose runs allow it
 _REACH = 1.15  # times the distance of the furthest theta
 # Of the noise's variance and of the signal's: a network seldom does better than either.
 _ROUGH_BESIDE_NOISE, _ROUGH_BESIDE_SIGNAL = 0.3, 4e-3
@@ -57,6 +58,8 @@ def fit_parts(
         if row_features is not None
         else max(1.0, means[0].numel() / _VALUES_A_PARAMETER / z.shape[1])
     )
+    if noise is not None and row_features is None:
+        crowding *= _FINER_FOR_A_SOLVER
     problem = Problem(z, means.flatten(1), runs.group, given, NEGLIGIBLE / crowding)
     fit = problem.best_fit(start)
     weights, offset = fit.weights.unflatten(1, means.shape[1:]), fit.offset.view(means.shape[1:])
@@ -75,7 +78,9 @@ def fit_parts(
             level = pooled_levels(scatter.level, residuals / sd, row_features, num_draws)
             scatter = scatter._replace(level=level)
         if not steps.any():
-            scatter = fit_shape(scatter, residuals / sd, which, num_draws, row_features is None)
+            scatter = fit_shape(
+                scatter, (residuals / sd)[:: runs.group], which, row_features is None
+            )
     parts = {
         "centre": centre,
         "whitening": whitening,

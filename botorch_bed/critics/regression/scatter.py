@@ -15,7 +15,7 @@ _NUM_POWERS, _NUM_COMPONENTS = 3, 4
 _MOST_VALUES, _NUM_BINS, _NUM_EM_STEPS = 16_384, 300, 250
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _GRID, _GRID_SIZE = 30.0, 2**14
-_NUM_SCORING_STEPS = 3
+_NUM_SCORING_STEPS, _NUM_PLACING_STEPS = 3, 6
 _LEAST_TREND = 0.02  # in the log variance
 # An edge has this share of the residuals within this many deviations of the most extreme.
 _EDGE_SHARE, _EDGE_WIDTH, _FEWEST_FOR_AN_EDGE = 0.02, 0.13, 200
@@ -134,11 +134,12 @@ def pooled_levels(level: Tensor, u: Tensor, features: Tensor, num_draws: int) ->
     return guess.lerp(level, torch.maximum(share, 1 - 20 * doubt / squares).clamp_min(0.0))
 
 
-def fit_shape(
-    scatter: Scatter, u: Tensor, which: Tensor, num_draws: int, finds_edges: bool
-) -> Scatter:
-    """From `n x L x m` standardised residuals, which hold `num_draws` draws for each column."""
-    flat, count = u.flatten(0, 1), num_draws * len(which)
+def fit_shape(scatter: Scatter, u: Tensor, which: Tensor, by_row: bool) -> Scatter:
+    """From `n x L x m` independent standardised residuals.
+
+    With `by_row`, each row's place and size are then fitted to the shape.
+    """
+    flat, count, num_draws = u.flatten(0, 1), len(u) * len(which), len(u)
     third, fourth = flat.pow(3).mean(0), flat.pow(4).mean(0) - 3
     departure = third**2 / 6 + fourth**2 / 24  # about twice the nats that a normal would lose
     is_shaped = (count * departure > 20) & (departure > 0.004) & (flat.std(0) > 0.5)
@@ -149,12 +150,16 @@ def fit_shape(
     shift, level = scatter.shift.clone(), scatter.level.clone()
     for outcome in is_shaped.nonzero()[:, 0].tolist():
         check_time()
-        values, low, high, origin, unit = _aligned(u[..., outcome], which, num_draws * finds_edges)
-        shift[:, outcome] = origin * (level[:, outcome] / 2).exp()
-        level[:, outcome] += 2 * unit.log()
+        values, low, high, origin, unit = _aligned(u[..., outcome], which, num_draws * by_row)
         shape[..., outcome] = _mixture(values.flatten(), low, high)
         if math.isfinite(low) or math.isfinite(high):
-            edges[:, outcome] = torch.tensor([low, high, num_draws * len(which) / len(level)])
+            edges[:, outcome] = torch.tensor([low, high, count / len(level)])
+        elif by_row:
+            origin, unit = _placed(values, which, shape[..., outcome])
+            values = (values - origin[which]) / unit[which]
+            shape[..., outcome] = _mixture(values.flatten(), low, high)
+        shift[:, outcome] = origin * (level[:, outcome] / 2).exp()
+        level[:, outcome] += 2 * unit.log()
     return scatter._replace(shift=shift, level=level, shape=shape, edges=edges)
 
 
@@ -211,6 +216,21 @@ def _aligned(
         origin = least if below else most
     edges = (0.0, 3.0 if above else inf) if below else (-inf, 0.0 if above else inf)
     return (u - origin[which]) / unit[which], *edges, origin, unit
+
+
+def _placed(u: Tensor, which: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's most likely origin and unit. Under heavy tails, moments give them only roughly."""
+    log_weights, means, scales = shape[:, :, None, None].float()
+    copies = which.bincount()
+    origin, unit = torch.zeros(len(copies)), torch.ones(len(copies))
+    for _ in range(_NUM_PLACING_STEPS):
+        own = (u.float() - origin[which]) / unit[which]
+        offsets = (own - means) / scales
+        shares = (log_weights - scales.log() - offsets.square() / 2).softmax(0) / scales
+        pull, weight = (shares * offsets).sum(0), (shares / scales).sum(0)
+        origin = origin + unit * _by_row(pull.mean(0), which) / _by_row(weight.mean(0), which)
+        unit = unit * (_by_row((pull * own).mean(0), which) / copies).clamp(0.25, 4.0).sqrt()
+    return origin.double(), unit.double()
 
 
 def _mixture(values: Tensor, low: float, high: float) -> Tensor:

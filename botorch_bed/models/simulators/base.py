@@ -100,23 +100,30 @@ class Simulator(ABC):
     def observe(self, solved: Tensor, theta: Tensor, seed: int) -> Tensor:
         return solved if self.noise is None else self.noise.sample(solved, theta, seed)
 
-    def attempt(self, theta: Tensor, design: Tensor, seed: int) -> tuple[list[Tensor | None], int]:
-        """Blocks of outcomes, with `None` for a theta that raised, and the simulations it took."""
+    def attempt(
+        self, theta: Tensor, design: Tensor, seed: int, first: int = 0
+    ) -> tuple[list[Tensor | None], int]:
+        """Blocks of outcomes, with `None` for a theta that raised, and the simulations it took.
+
+        Thetas that are run one at a time may be a later part of a chunk, from its `first`.
+        """
         began, is_heavy = (
             time.perf_counter(),
             min(self._quickest.values(), default=0) > _HEAVY_SECONDS,
         )
         with users_threads() if is_heavy else nullcontext():
-            attempt = self._attempt(theta, design, seed)
+            attempt = self._attempt(theta, design, seed, first)
         seconds = min(time.perf_counter() - began, self._quickest.get(len(theta), math.inf))
         self._quickest = self._quickest | {len(theta): seconds}
         return attempt
 
-    def _attempt(self, theta: Tensor, design: Tensor, seed: int) -> tuple[list[Tensor | None], int]:
+    def _attempt(
+        self, theta: Tensor, design: Tensor, seed: int, first: int
+    ) -> tuple[list[Tensor | None], int]:
         gradients = self.differentiable and torch.is_grad_enabled()
         with seeded(seed), torch.set_grad_enabled(gradients):
             if not self.vectorized or (design.ndim == 3 and not self.batched_design):
-                return self._one_by_one(theta, design, seed), len(theta)
+                return self._one_by_one(theta, design, seed, first), len(theta)
             try:
                 output = self.evaluate(theta, design, seed)
             except BedError:
@@ -160,11 +167,13 @@ class Simulator(ABC):
             "design. Pass num_outcomes= to the model, or call model.simulate once."
         )
 
-    def _one_by_one(self, theta: Tensor, design: Tensor, seed: int) -> list[Tensor | None]:
+    def _one_by_one(
+        self, theta: Tensor, design: Tensor, seed: int, first: int = 0
+    ) -> list[Tensor | None]:
         blocks: list[Tensor | None] = []
         for index, row in enumerate(theta.split(1)):
             rows = design[index] if design.ndim == 3 else design
-            own_seed = split_seed(seed, index)
+            own_seed = split_seed(seed, first + index)
             reseed_globals(own_seed)
             try:
                 check_time()

@@ -40,14 +40,34 @@ class Job(NamedTuple):
 def attempt_all(simulator: Simulator, jobs: Sequence[Job], n_jobs: int) -> Iterator[Attempt]:
     """Each job's attempt, in order, as it finishes."""
     if n_jobs != 1 and jobs:
-        yield from _on_workers(simulator, jobs, n_jobs)
+        yield from _shared_out(simulator, jobs, n_jobs)
         return
     for job in jobs:
         check_time(simulator.seconds_for(len(job.theta)))
         yield _attempt(simulator, job)
 
 
-def _on_workers(simulator: Simulator, jobs: Sequence[Job], n_jobs: int) -> Iterator[Attempt]:
+def _shared_out(simulator: Simulator, jobs: Sequence[Job], n_jobs: int) -> Iterator[Attempt]:
+    """Too few chunks would leave workers idle, so their thetas go singly, with the same noise."""
+    if simulator.vectorized or len(jobs) >= _JOBS_A_WORKER * joblib.effective_n_jobs(n_jobs):
+        yield from _on_workers(simulator, [(job, 0) for job in jobs], n_jobs)
+        return
+    singles = [
+        (Job(theta, job.design[i : i + 1] if job.design.ndim == 3 else job.design, job.seed), i)
+        for job in jobs
+        for i, theta in enumerate(job.theta.split(1))
+    ]
+    sizes, blocks = [len(job.theta) for job in reversed(jobs)], []
+    for own, _ in _on_workers(simulator, singles, n_jobs):
+        blocks += own
+        if len(blocks) == sizes[-1]:
+            yield blocks, sizes.pop()
+            blocks = []
+
+
+def _on_workers(
+    simulator: Simulator, jobs: Sequence[tuple[Job, int]], n_jobs: int
+) -> Iterator[Attempt]:
     check_time()
     left, task = seconds_to_abandon(), joblib.delayed(_attempt)
     if streams := get_active_backend()[0].supports_return_generator:
@@ -65,8 +85,8 @@ def _on_workers(simulator: Simulator, jobs: Sequence[Job], n_jobs: int) -> Itera
         ) as parallel:
             for batch in batches:
                 # Slices would carry the whole of their parent's storage to the worker.
-                own = (Job(job.theta.clone(), job.design.clone(), job.seed) for job in batch)
-                for attempt in parallel(task(sent, job) for job in own):
+                own = ((Job(j.theta.clone(), j.design.clone(), j.seed), i) for j, i in batch)
+                for attempt in parallel(task(sent, *part) for part in own):
                     yield attempt
                     check_time()
     except (TimeoutError, multiprocessing.TimeoutError):
@@ -85,6 +105,6 @@ def _on_workers(simulator: Simulator, jobs: Sequence[Job], n_jobs: int) -> Itera
 
 
 @one_thread()
-def _attempt(simulator: Simulator, job: Job) -> Attempt:
+def _attempt(simulator: Simulator, job: Job, first: int = 0) -> Attempt:
     with torch.no_grad():
-        return simulator.attempt(*job)
+        return simulator.attempt(*job, first)

@@ -1,5 +1,6 @@
 """What pilot runs find out about a simulator, and the test of whether seeds share noise."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,11 +79,11 @@ def find_sharing(runner: Runner, prior: Prior, design: Tensor, seed: int) -> Sha
 
 def takes(runner: Runner, prior: Prior, design: Tensor, seed: int) -> bool:
     """Whether the simulator runs at a design of this length. Some are written for just q rows."""
-    before = runner.num_simulations
     try:
         return not runner.run(prior.sample(1, seed), design, seed).isnan().all()
     except SimulatorError:
-        runner.charge(runner.num_simulations == before)
+        # A call that raises is made again, to find the theta at fault.
+        runner.charge(2 * math.ceil(len(design) / runner.length))
         return False
 
 
