@@ -97,6 +97,22 @@ def test_modes_that_explain_the_data_equally_keep_their_prior_odds():
     assert share == pytest.approx(masses[:2].sum() / masses.sum(), abs=0.05)
 
 
+def test_outcomes_that_oscillate_in_theta_are_not_passed_over():
+    model = black_box(
+        lambda t, x, rng: rng.normal(np.sin(t * x[:, 0]), 0.1), {"w": stats.uniform(0, 8)}
+    )
+    result = bed.optimize_design(model, [0, 15], 4, max_simulations=2000, seed=0, progress=False)
+    grid = np.linspace(0, 8, 4000)[:, None]
+
+    def eig(design):
+        means = np.sin(grid * design.numpy()[:, 0]) / 0.1
+        y = np.random.default_rng(0).normal(means[::8])
+        weights = special.softmax(y @ means.T - (means**2).sum(1) / 2, 1)
+        return np.log(len(grid)) - special.entr(weights).sum(1).mean()
+
+    assert eig(result.design) > np.mean([eig(result.space.sample(4, seed)) for seed in range(8)])
+
+
 def test_very_little_noise_on_a_curve_gives_the_exact_width():
     model = black_box(
         lambda t, x, rng: rng.normal(np.exp(t * x[:, 0]), 1e-6), {"a": stats.norm(0, 0.3)}

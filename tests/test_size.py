@@ -44,14 +44,24 @@ def test_the_bound_has_no_ceiling_with_many_parameters():
     assert_tight(bed.estimate_eig(model, rows, seed=0), half_log_det(precision(basis(rows))))
 
 
-def test_nor_with_targets_which_learn_nothing_from_the_others():
+def test_a_small_budget_for_many_parameters_with_gaps_still_gives_a_result():
+    space = bed.DesignSpace({"t": (0, 1)}, min_gap=0.02, fixed=[[0.5]])
+    result = bed.optimize_design(
+        series(30)[0], space, 12, max_simulations=2000, seed=0, progress=False
+    )
+    exact = half_log_det(precision(series(30)[1](result.design.numpy())))
+    assert space.is_feasible(result.design)
+    assert 0.8 * exact < result.eig.value < exact + 3 * result.eig.stderr
+
+
+def test_the_bound_has_none_with_targets_which_learn_nothing_from_the_others():
     model, basis, rows = series(8, targets=["a0", "a1", "a2"])
     exact = -half_log_det(np.linalg.inv(precision(basis(rows)))[:3, :3])
     assert_tight(bed.estimate_eig(model, rows, seed=0), exact)
 
 
 @pytest.mark.parametrize("dim", [8, 40])
-def test_nor_after_conditioning_whose_posterior_is_exact(dim):
+def test_it_has_none_after_conditioning_whose_posterior_is_exact(dim):
     model, basis, rows = series(dim)
     first, before = rows[::2], precision(basis(rows[::2]))
     y = model.simulate(np.full(dim, 0.3), first, seed=1)[:, 0].numpy()

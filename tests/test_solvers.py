@@ -4,8 +4,18 @@ import numpy as np
 import pytest
 import torch
 from botorch.optim import optimize_acqf
-from scipy import stats
-from torch.distributions import LogNormal, MultivariateNormal, Normal, Poisson, StudentT, Uniform
+from scipy import optimize, stats
+from torch.distributions import (
+    AffineTransform,
+    Exponential,
+    LogNormal,
+    MultivariateNormal,
+    Normal,
+    Poisson,
+    StudentT,
+    TransformedDistribution,
+    Uniform,
+)
 
 import botorch_bed as bed
 from botorch_bed.acquisition import qLaplace, qRegressedSeparation
@@ -21,6 +31,10 @@ NOISES = {
     "relative": lambda mean, theta: LogNormal(mean.log(), 0.05),
     "heavy": lambda mean, theta: StudentT(2.0, mean, 1.0),
     "bounded": lambda mean, theta: Uniform(mean - 2, mean + 2),
+    "narrow bounds": lambda mean, theta: Uniform(mean, mean + 0.5),
+    "one-sided": lambda mean, theta: TransformedDistribution(
+        Exponential(0 * mean + 1), AffineTransform(mean, 1.0)
+    ),
     "shared": lambda mean, theta: MultivariateNormal(mean, 4 + torch.eye(mean.shape[1])),
 }
 
@@ -45,12 +59,30 @@ def test_the_posterior_is_exact_from_a_few_hundred_runs(name):
     spent.clear()
     summary = model.condition_on_observations(ROWS, y, seed=0, max_simulations=1000).prior.summary()
     assert sum(spent) <= 1000
-    theta = model.sample_parameters(200_000, seed=1)
+    theta = model.sample_parameters(2_000_000, seed=1)
     weights = model.likelihood(theta[None], y[None], ROWS)[0].softmax(0)
     mean = weights @ theta
     sd = (weights @ (theta - mean) ** 2).sqrt().numpy()
     np.testing.assert_allclose(summary["sd"], sd, rtol=0.1)
     assert (np.abs(summary["mean"] - mean.numpy()) < 0.15 * sd).all()
+
+
+@pytest.mark.parametrize(("truth", "sd"), [([0.5, -0.4], 1e-5), ([5.0, -4.5], 0.3)])
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.filterwarnings("ignore:Observation")
+def test_tiny_noise_and_far_observations(truth, sd, declared):
+    model = solver(noise=lambda mean, theta: Normal(mean, sd), independent=True)
+    model, y = (
+        model if declared else model.as_black_box(),
+        decay(np.array([truth]), ROWS.numpy())[0],
+    )
+    summary = model.condition_on_observations(ROWS, y, seed=0).prior.summary()
+    fit = optimize.least_squares(
+        lambda t: np.r_[(decay(t[None], ROWS.numpy())[0] - y) / sd, t], truth
+    )
+    exact = np.sqrt(np.linalg.inv(fit.jac.T @ fit.jac).diagonal())
+    np.testing.assert_allclose(summary["sd"], exact, rtol=0.2)
+    assert (np.abs(summary["mean"] - fit.x) < 0.4 * exact).all()
 
 
 def test_the_likelihood_is_the_noises_density():

@@ -12,6 +12,7 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.critics.paired import Pairing, SeedPairing, SolverPairing
 from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators import Simulator
 
 _STEP = 0.1  # of the prior's spread
 _USUAL_SIMULATIONS = 17_000  # where the user sets no limit
@@ -45,12 +46,26 @@ class qLaplace(DesignAcquisition):
     @concatenate_pending_points
     @t_batch_mode_transform()
     def forward(self, X: Tensor) -> Tensor:
+        if X.requires_grad and torch.is_grad_enabled() and not _has_gradient(self.model.simulator):
+            raise InputError(
+                "qLaplace has a gradient only for a torch solver with noise=. Pass "
+                "gen_candidates=CoordinateSearch(), from botorch_bed.optim, to optimize_acqf."
+            )
         designs = X.to("cpu", torch.float64).reshape(-1, *X.shape[-2:])
         objective = LaplaceObjective(self, Task.around(self.model, designs.detach(), self.seed), 1)
         return objective.information(designs).mean(1).reshape(X.shape[:-2]).to(X)
 
     def objective(self, task: Task, starts: Tensor, num_values: int) -> Objective:
+        if not task.with_pending(self.X_pending).is_independent() and task.pilot.rows_share_noise:
+            raise UnsuitedError(
+                "Laplace's approximation takes each measurement's noise as its own, but pilot runs "
+                'show that rows share noise. Use qCoupledSeparation, or method="auto".'
+            )
         return LaplaceObjective(self, task, num_values)
+
+
+def _has_gradient(simulator: Simulator) -> bool:
+    return simulator.noise is not None and simulator.differentiable
 
 
 class LaplaceObjective(Objective):
@@ -65,7 +80,7 @@ class LaplaceObjective(Objective):
                 'simulator whose runs with one seed share their noise. Use method="auto".'
             )
         simulator, self.seed = task.runner.simulator, split_seed(task.seed, "paired")
-        self.has_gradient = simulator.noise is not None and simulator.differentiable
+        self.has_gradient = _has_gradient(simulator)
         # A regular simplex around each anchor, which favours no direction.
         corners = torch.eye(prior.dim + 1, dtype=torch.float64) - 1 / (prior.dim + 1)
         self.corners = torch.linalg.qr(corners[:, :-1]).Q
@@ -113,8 +128,6 @@ class LaplaceObjective(Objective):
         return Estimate(self.terms(design[None], 0).mean().item(), 0.0, "point")
 
     def settle(self, design: Tensor) -> Critic | None:
-        if self.task.pilot.rows_share_noise:
-            return None
         rows = self.acquisition.with_pending(design)
         return self.whole.regress_at(rows, by_row=self.task.model.independent or len(rows) == 1)
 

@@ -11,6 +11,7 @@ from botorch_bed.acquisition.base import DesignAcquisition, Objective, RowTable,
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.critics.emulator.first_fit import near
 from botorch_bed.critics.emulator.separation import Separation, SeparationTable
@@ -20,6 +21,7 @@ from botorch_bed.critics.regression.learner import (
     Sampling,
     fewest_runs,
     learn_regression,
+    outgrows_network,
 )
 from botorch_bed.critics.regression.runs import MOST_VALUES
 from botorch_bed.model import SimulatorModel
@@ -33,7 +35,9 @@ _VALUES_FOR_NOISE = 100_000
 _MOST_REPEATS, _FEWEST_FOR_A_NETWORK = 4, 1000
 _RUNS_BY_ROUND = (0.6, 1.5, 3.0)  # times the root of the measurements
 _ROWS_A_SQUARE, _ROWS_A_PARAMETER = 160, 12  # enough candidates, by the variables and by theta
-_ENOUGH = 2e-3  # misfit, as a share of the signal's variance
+_NUM_PROBED, _PROBE_SHARE = 6, 0.12
+_FILLED_BY_BUMPS = 2  # parameters
+_ENOUGH, _ROUGHLY = 2e-3, 0.03  # misfit, as a share of the signal's variance
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,11 @@ class qRegressedSeparation(DesignAcquisition):
     @concatenate_pending_points
     @t_batch_mode_transform()
     def forward(self, X: Tensor) -> Tensor:
+        if X.requires_grad and torch.is_grad_enabled():
+            raise InputError(
+                "qRegressedSeparation has no gradient. Pass gen_candidates=Exchange(), from "
+                "botorch_bed.optim, to optimize_acqf."
+            )
         designs = X.detach().to("cpu", torch.float64).reshape(-1, *X.shape[-2:])
         task = Task.around(self.model, designs, self.seed)
         values = RegressedObjective(self, task).terms(designs, self.seed).mean(1)
@@ -117,6 +126,7 @@ class RegressedObjective(Objective):
         self.efforts, self.round = (1.0,) * len(self.shares), -1
         self.gives_up = acquisition.gives_up
         self.measurements, self.spacing = _measurements(task), 1.0
+        self.needed = _first_runs(task)  # thetas, for a fit to show how the outcomes vary
         self.regression: Regression | None = None
         self.latest: SeparationTable | None = None
         self.first: Separation | None = None
@@ -136,11 +146,16 @@ class RegressedObjective(Objective):
     def candidates(self, design: Tensor, seed: int) -> Tensor:
         space, self.round = self.task.space, self.round + 1
         dim = max(1, space.num_free)
+        if self.latest is None:
+            self._probe(split_seed(seed, "probe"))
         count, distinct = self._num_rows(dim), design[len(space.fixed) :].unique(dim=0)
+        if not self.shares[self.round]:
+            return distinct
+        if count > self.task.free_length():
+            count = max(_FEWEST_ROWS, count - len(distinct) - len(space.fixed) - len(self.pending))
         if self.latest is None or self.regression is None:
             self.spacing = count ** (-1 / dim)
             return space.candidate_rows(count, seed)
-        count = max(_FEWEST_ROWS, count - len(distinct))
         rows, radius = self.regression.rows, self.spacing * self.radii[self.round]
         whole = torch.cat([design, self.pending])
         counts = self.regression.places(whole).bincount(minlength=len(rows))
@@ -158,8 +173,8 @@ class RegressedObjective(Objective):
     def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
         table = SeparationTable(self._criterion(rows, seed), rows, self.pending)
         assert self.regression is not None
-        if self.latest is None and self.gives_up and not self.regression.quality.is_adequate:
-            raise UnsuitedError("A regression does not fit this simulator's outcomes.")
+        if self.latest is None:
+            self._give_up_if_unsuited(self.regression)
         self.latest = table.at(self.regression.places(torch.cat([rows, self.pending])))
         self.first = self.first or table.criterion
         return table
@@ -192,15 +207,58 @@ class RegressedObjective(Objective):
         if not self.whole.is_independent(torch.cat([design, self.pending])):
             return None
         found = self.whole.regress_at(design, by_row=True, earlier=self.regression)
+        if found is None and self.task.runner.max_simulations is not None:
+            return self.regression  # the last round's, which knows these rows
         if found is None or found.quality.is_adequate or not self.gives_up:
             return found
         return None if self.task.budget(_FEWEST_FOR_A_NETWORK) >= _FEWEST_FOR_A_NETWORK else found
+
+    def _probe(self, seed: int) -> None:
+        """Where thetas must be traded against rows, a few rows show how many thetas it takes."""
+        task, prior = self.whole, self.task.model.prior
+        most = int(min(_MOST_RUNS, _PROBE_SHARE * self.measurements / _NUM_PROBED))
+        is_ample = self.shares[0] * self.measurements / _MOST_ROWS >= _MOST_RUNS / 2
+        if is_ample or outgrows_network(prior, task.runner):
+            return
+        rows, before = task.rows(_NUM_PROBED, seed), task.runner.num_simulations
+        length = task.run_length(rows)
+        most = min(most, int(most * _NUM_PROBED / task.free_length() / self._cost(rows, length)))
+        if most < _first_runs(task):
+            return
+        plan = Sampling(
+            length, _first_runs(task), task.runner.in_time(most, _first_runs(task)), _ROUGHLY
+        )
+        probe = learn_regression(
+            task.runner,
+            prior,
+            rows,
+            task.sharing().warp,
+            plan,
+            seed,
+            row_features=_noise_features(task, rows),
+        )
+        self.needed = probe.num_runs * (2 if probe.quality.is_unresolved else 1)
+        later = self.needed * (_FEWEST_ROWS + min(task.q, _MOST_BLOCKS))
+        if self.needed > _first_runs(task) and later > self.shares[-1] * self.measurements:
+            # A later round with too few thetas would only spoil what the first has found.
+            self.shares = [sum(self.shares)] + [0.0] * (len(self.shares) - 1)
+        self.measurements -= (task.runner.num_simulations - before) * task.free_length()
+
+    def _give_up_if_unsuited(self, regression: Regression) -> None:
+        quality = regression.quality
+        is_best = quality.is_unresolved or self.task.model.prior.dim <= _FILLED_BY_BUMPS
+        if self.gives_up and (quality.has_atoms or not (quality.is_adequate or is_best)):
+            raise UnsuitedError("A regression does not fit this simulator's outcomes.")
+
+    def _cost(self, rows: Tensor, length: int) -> float:
+        """Simulations for one theta at all of these rows."""
+        return math.ceil(len(rows) / length) * max(1.0, length / self.task.runner.length)
 
     def _num_rows(self, dim: int) -> int:
         """Few measurements are shared about equally between rows and thetas."""
         measurements = self.shares[self.round] * self.measurements
         runs = max(
-            _first_runs(self.task),
+            self.needed,
             min(_MOST_RUNS, _RUNS_BY_ROUND[min(2, self.round)] * measurements**0.5),
         )
         wanted = max(int(measurements / runs), min(self.task.free_length(), _MOST_ROWS))
@@ -213,10 +271,16 @@ class RegressedObjective(Objective):
         )
 
     def _criterion(self, rows: Tensor, seed: int) -> Separation:
-        task, model, survey = self.whole, self.task.model, self.survey
-        rows = torch.cat([rows, self.pending]).unique(dim=0)
+        model, survey = self.task.model, self.survey
+        if self.shares[self.round] or self.regression is None:
+            self.regression = self._fitted(torch.cat([rows, self.pending]).unique(dim=0), seed)
+        sizes = {"num_draws": survey.num_draws, "num_anchors": survey.num_anchors}
+        return Separation.sized(self.regression, model.prior, model.targets, **sizes, seed=seed)
+
+    def _fitted(self, rows: Tensor, seed: int) -> Regression:
+        task, model = self.whole, self.task.model
         length = task.run_length(rows)
-        cost = math.ceil(len(rows) / length) * max(1.0, length / task.runner.length)
+        cost = self._cost(rows, length)
         allowed = self.shares[self.round] * self.measurements / task.free_length()
         fewest = fewest_runs(model.prior, task.runner)
         most = min(
@@ -225,11 +289,11 @@ class RegressedObjective(Objective):
             MOST_VALUES / len(rows) / (task.runner.simulator.num_outcomes or 1),
         )
         most = task.runner.in_time(max(fewest, int(most)), fewest)
-        first = max(_first_runs(task), self.regression.num_runs if self.regression else 0)
+        first = max(self.needed, self.regression.num_runs if self.regression else 0)
         if task.runner.simulator.noise is None:
             first = max(first, _VALUES_FOR_NOISE // len(rows))
         first = min(first, most)
-        self.regression = learn_regression(
+        return learn_regression(
             task.runner,
             model.prior,
             rows,
@@ -239,8 +303,6 @@ class RegressedObjective(Objective):
             earlier=self.regression,
             row_features=_noise_features(task, rows),
         )
-        sizes = {"num_draws": survey.num_draws, "num_anchors": survey.num_anchors}
-        return Separation.sized(self.regression, model.prior, model.targets, **sizes, seed=seed)
 
 
 def _measurements(task: Task) -> int:

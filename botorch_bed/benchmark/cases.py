@@ -90,8 +90,10 @@ def run_case(case: Case) -> Run:
     """Design, then score. Scoring is not timed."""
     method, route = case.parts()
     model = model_for(case.problem, as_method(method), case.independent)
-    model = model.replace(simulator=(counted := Counted(model.simulator, case.q)))
-    space, limits = PROBLEMS[case.problem]().space, (case.max_simulations, case.max_seconds)
+    problem = PROBLEMS[case.problem]()
+    counted = Counted(model.simulator.replace(num_outcomes=len(problem.outcomes)), case.q)
+    model = model.replace(simulator=counted)
+    space, limits = problem.space, (case.max_simulations, case.max_seconds)
     began, cpu_began = time.perf_counter(), time.process_time()
     answer = ROUTES[route](Request(model, space, case.q, method, case.seed, *limits))
     seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began

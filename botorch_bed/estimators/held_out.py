@@ -28,6 +28,7 @@ _SHARED_WITH_FITS, _SHARED_ALONE = (256, 2048), (2048, 16_384)
 _LIGHT, _HARMLESS = {"num_shared": 24, "num_starts": 96, "num_own": 48}, 0.025
 _OWN_DRAWS, _DRAWS_A_TARGET, _MOST_OWN = 96, 40, 1000
 _NEAR_CEILING = 2.5  # nats, from where a bound starts to fall short
+_LITTLE = 2.5  # nats, of which even a slight loss is too much
 _DOUBT = 0.002
 _NO_INFORMATION = 0.01
 
@@ -139,7 +140,8 @@ class Judge:
                 return light
             full["num_shared"] = _LIGHT["num_shared"]
         found = self._terms(block, full)
-        if (found[0] - light[0]).mean() > _HARMLESS * max(1.0, found[0].mean().item() / 8):
+        value, loss = found[0].mean().item(), (found[0] - light[0]).mean()
+        if value < _LITTLE or loss > _HARMLESS * max(1.0, value / 8):
             self.sizes = full
         return found
 

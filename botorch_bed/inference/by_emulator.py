@@ -9,6 +9,7 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.base import Surrogate
 from botorch_bed.critics.choice import learn_rows
 from botorch_bed.critics.emulator.first_fit import FEWEST_TO_FIT, among
+from botorch_bed.critics.regression import Regression
 from botorch_bed.inference.diagnostics import check_size, is_unusual, posterior_error, report_error
 from botorch_bed.inference.evidence import Evidence
 from botorch_bed.inference.posterior import Posterior
@@ -88,15 +89,17 @@ def refined_until_right(
     draw_rows = among(rows_under(posterior, emulator))
     if not emulator.by_row:
         draw_rows = lambda count, _: checked.repeat(count // len(checked), 1)  # noqa: E731
-    for attempt in range(_MOST_REFINEMENTS + 1):
+    # A regression's rounds are cheap, and each one may close in by a large factor.
+    most = _MOST_REFINEMENTS * (2 if isinstance(emulator, Regression) else 1)
+    for attempt in range(most + 1):
         own_seed = split_seed(seed, "refine", attempt)
         theta = posterior.sample(check_size(runner, _CHECK_RUNS), own_seed)
         y = runner.run(theta, checked, own_seed)
         error = posterior_error(emulator, posterior, theta, y, checked)
         count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) * 3 // 4)
         # Each further refinement gains less, so it takes a larger error to earn one.
-        is_right = error < _TOLERANCE * (1 + attempt / 2)
-        if is_right or attempt == _MOST_REFINEMENTS or count < FEWEST_TO_FIT:
+        is_right = error < _TOLERANCE * (1 + 2 * attempt / most)
+        if is_right or attempt == most or count < FEWEST_TO_FIT:
             break
         around = posterior.widened(count, own_seed)
         refined = emulator.refined(runner, posterior.base, around, draw_rows, own_seed)

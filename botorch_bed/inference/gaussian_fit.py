@@ -80,7 +80,8 @@ def fit_gaussians(log_likelihood: Scorer, start: Gaussians) -> Gaussians:
             current.root @ (axes * sds),
         )
         change = (sds.log().square() + move.square() / 2).sum((1, 2)) / max(1, dim / 4)
-        if len(lines := lines[change > _UNSETTLED]) <= _UNSETTLED_SHARE * count:
+        was_held_back = (sds * precisions[:, None].abs().sqrt() - 1).abs().amax((1, 2)) > 0.05
+        if len(lines := lines[(change > _UNSETTLED) | was_held_back]) <= _UNSETTLED_SHARE * count:
             break
     return fits
 

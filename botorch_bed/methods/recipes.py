@@ -221,6 +221,11 @@ class LikelihoodDesign:
                 'method="likelihood" needs a model with a likelihood. Pass log_likelihood=, or use '
                 'method="auto".'
             )
+        if task.model.likelihood.simulates and task.runner.max_simulations is not None:
+            raise InputError(
+                'With noise=, method="likelihood" runs the solver hundreds of times for each '
+                'value, and cannot keep to max_simulations. Use method="auto".'
+            )
         by_row, route = task.is_independent(), route_for(task)
         # Fine placing is wasted where a pathwise gradient follows, or where rows are coupled.
         num_rounds = 1 if not by_row else 2 if route == "pathwise" else 3

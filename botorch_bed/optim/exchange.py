@@ -68,7 +68,8 @@ class Exchange(Optimizer):
                 rows = task.space.sample(len(kept[0].rows), split_seed(seed, restart))
                 if given is not None:
                     rows = _nearest(task.space, rows, given)
-                kept.append(Blocks(rows, kept[0].owners))
+                if given is None or task.space.is_feasible(rows[kept[0].owners]):
+                    kept.append(Blocks(rows, kept[0].owners))
             best = _exchange(objective, kept, candidates, effort, seed)
             kept = [self._polish(objective, best, effort, seed)]
             task.report(kept[0].design(), objective.estimate(kept[0].design()), objective.critic)
@@ -102,10 +103,9 @@ class Exchange(Optimizer):
 
 
 def _nearest(space: DesignSpace, design: Tensor, candidates: Tensor) -> Tensor:
-    """The design with its free rows moved to candidates, if the space allows that."""
+    """The design with its free rows moved to candidates, which may break a rule between rows."""
     distances = torch.cdist(space.to_unit(design[len(space.fixed) :]), space.to_unit(candidates))
-    moved = torch.cat([space.fixed, candidates[distances.argmin(1)]])
-    return moved if space.is_feasible(moved) else design
+    return torch.cat([space.fixed, candidates[distances.argmin(1)]])
 
 
 def _exchange(

@@ -16,6 +16,7 @@ from botorch_bed.models.simulators.noise import Noise
 _LEAST_VARIANCE = 1e-24  # of a warped outcome
 _MOST_INSPECTED, _VALUES_A_PARAMETER = 8192, 5
 _FINER_FOR_A_SOLVER = 30  # whose noise may have edges, and whose runs allow it
+_UNRESOLVED = 0.25
 _REACH = 1.15  # times the distance of the furthest theta
 # Of the noise's variance and of the signal's: a network seldom does better than either.
 _ROUGH_BESIDE_NOISE, _ROUGH_BESIDE_SIGNAL = 0.3, 4e-3
@@ -27,6 +28,11 @@ class Quality(NamedTuple):
     beside_noise: float
     beside_signal: float
     has_atoms: bool
+
+    @property
+    def is_unresolved(self) -> bool:
+        """The outcomes turn too often for so few runs. A network would miss even more of that."""
+        return self.beside_noise > _ROUGH_BESIDE_NOISE and self.beside_signal > _UNRESOLVED
 
     @property
     def is_adequate(self) -> bool:
@@ -89,6 +95,8 @@ def fit_parts(
         "offset": offset @ mixing,
         "mixing": mixing,
         "limits": _limits(runs.y),
+        # Other noise is measured about the fit, and so holds the misfit already.
+        "misfit": 0 * offset if given is None else (fit.misfit / given).view_as(offset) / copies,
     }
     has_atoms = bool(runs.y.isnan().any()) or any(head.atoms for head in heads)
     return parts | fit.basis._asdict() | scatter._asdict(), _quality(problem, fit, has_atoms)

@@ -82,7 +82,9 @@ def learn_regression(
             misfit = min(misfit, quality.beside_signal)
         count = min(plan.most, _GROWTH * len(runs.y))
         is_stuck = (
-            quality.has_atoms or misfit > _PROGRESS * before or count < _LEAST_GROWTH * len(runs.y)
+            quality.has_atoms
+            or (misfit > _PROGRESS * before and not quality.is_unresolved)
+            or count < _LEAST_GROWTH * len(runs.y)
         )
         if misfit < plan.enough or is_stuck or allowance.is_spent():
             return earlier

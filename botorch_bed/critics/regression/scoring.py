@@ -115,10 +115,10 @@ def _in_full(model: "Regression", y: Tensor, used: Tensor, which: Tensor) -> Rou
         if noise is not None:
             solved, k = model.solved(mean).index_select(2, which).flatten(0, 1), theta.shape[1]
             if len(theta) == 1:
-                return noise.log_prob(own[:, None], solved, theta[0])
-            return noise.log_prob(own.repeat_interleave(k, 0), solved, theta.flatten(0, 1)).view(
-                -1, k
-            )
+                return noise.log_prob(own[:, None], solved, theta[0], soft=True)
+            return noise.log_prob(
+                own.repeat_interleave(k, 0), solved, theta.flatten(0, 1), soft=True
+            ).view(-1, k)
         log_sd = scatter.log_variance(mean, z, used) / 2
         origin = mean + scatter.shift[used] * (log_sd - scatter.level[used] / 2).exp()
         residuals = (own[:, None] - origin.index_select(2, which)).float()

@@ -17,14 +17,16 @@ from botorch_bed.critics.regression.runs import GROUP, MOST_VALUES, SharedRuns
 from botorch_bed.critics.regression.scatter import Density, Scatter
 from botorch_bed.critics.regression.scoring import score
 from botorch_bed.models.priors import Prior
+from botorch_bed.models.priors.supports import Line
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.noise import Noise
 from botorch_bed.space import DesignSpace
 
 _VALUES_AT_ONCE = 250_000  # which stay in the processor's cache
 _MOST_REFINED = 3000
+_HARMLESS_DOUBT = 0.05  # a shift of the posterior, in its variances
 _PARTS = (
-    *("centre", "whitening", "reach", "weights", "offset", "mixing", "limits"),
+    *("centre", "whitening", "reach", "weights", "offset", "mixing", "limits", "misfit"),
     *Basis._fields,
     *Scatter._fields,
 )
@@ -36,9 +38,11 @@ class Regression(RowSurrogate):
     It knows only its own `rows`. With `by_row` it takes any number of each, in any order;
     otherwise just that design, in which a row's place may matter. Outcomes are warped, and then
     freed of their correlation within a row by `mixing`. With a solver's `noise`, the means are
-    those of the solver, which keep within `limits`, and that noise is the scatter.
+    those of the solver, which keep within `limits`, and that noise is the scatter; `misfit` is
+    their squared error in units of it.
 
-    One that was `refined` holds where theta is within its `reach`, and its `outer` one elsewhere.
+    One that was `refined` holds where theta is within its `reach`, and its `outer` one
+    checks it elsewhere.
     """
 
     run_length: int
@@ -49,6 +53,7 @@ class Regression(RowSurrogate):
     offset: Tensor
     mixing: Tensor
     limits: Tensor
+    misfit: Tensor
 
     def __init__(
         self, design: Tensor, parts: dict[str, Tensor], by_row: bool, run_length: int
@@ -168,7 +173,12 @@ class Regression(RowSurrogate):
         z, places = (warped.double() - self.centre) @ self.whitening, self.places(rows)
         mean = self.means(z, places)
         if self.noise is not None:
-            return self.noise.geometry(self.solved(mean), self.theta_warp.inverse(warped))
+            positions, metric = self.noise.geometry(
+                self.solved(mean), self.theta_warp.inverse(warped)
+            )
+            return positions, metric / (
+                1 + self.misfit[places].repeat(1, metric.shape[2] // mean.shape[2])
+            )
         log_variance = self.scatter.log_variance(mean, z, places).expand_as(mean)
         metric = (1.0 if self.scatter.is_normal else self.density.sharpness) / log_variance.exp()
         if not self.scatter.trend.any():
@@ -177,11 +187,17 @@ class Regression(RowSurrogate):
 
     def forward(self, theta: Tensor, y: Tensor, design: Tensor) -> Tensor:
         """The log density of the warped outcomes, `n x k`."""
-        scores = score(self, theta, self._prepared(y), self.places(design))
+        scores = score(self, theta, self._prepared(y), places := self.places(design))
+        # A posterior must be wide enough to hold the truth, if it is to be refined there.
+        if (doubt := self.misfit[places].sum() / theta.shape[2]) > _HARMLESS_DOUBT:
+            scores = scores / (1 + doubt - _HARMLESS_DOUBT)
         if not self.outer:
             return scores
         inside = self.standardize(theta).norm(dim=2) < self.reach
-        return scores if inside.all() else scores.where(inside, self.outer[0](theta, y, design))
+        if inside.all():
+            return scores
+        # Beyond its reach it may invent a mode, while the outer one is too blunt to rule much out.
+        return scores.where(inside, scores.minimum(self.outer[0](theta, y, design)))
 
     def sample(self, theta: Tensor, design: Tensor, seed: int) -> Tensor:
         z, places, scatter = self.standardize(theta), self.places(design), self.scatter
@@ -196,7 +212,14 @@ class Regression(RowSurrogate):
     def refined(
         self, runner: Runner, prior: Prior, theta: Tensor, draw_rows: DrawRows, seed: int
     ) -> Self:
-        length = self.run_length
+        length, is_far = self.run_length, self.standardize(theta).norm(dim=1).median() > self.reach
+        if is_far:
+            # A fit is no guide out there, so the new one replaces it, and spans the way back.
+            others = self.theta_warp(prior.covering.sample(len(theta), seed))
+            shares = torch.rand(len(theta), 1, generator=generator(seed, "way back")).double() ** 2
+            way = self.theta_warp.inverse(self.theta_warp(theta).lerp(others, shares))
+            is_allowed = prior.log_mass(way).isfinite()[:, None] & prior.columns_of(Line)
+            theta = torch.where(is_allowed, way, theta)
         cost = math.ceil(len(self.design) / length) * math.ceil(length / runner.length)
         most = _MOST_REFINED if self.noise is None else _MOST_REFINED // 10
         count = min(
@@ -209,7 +232,7 @@ class Regression(RowSurrogate):
         )
         warps = self.theta_warp, self.y_warp
         near = type(self).fit(runs, warps, theta, self.noise, by_row=self.by_row)
-        near.outer = (self,)
+        near.outer = () if is_far else (self,)
         return near
 
     def _prepared(self, y: Tensor) -> Tensor:

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from textwrap import shorten
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import Distribution, TransformedDistribution, constraints
 
 from botorch_bed.core.errors import InputError, SimulatorError
 from botorch_bed.core.precision import in_best_precision
 from botorch_bed.core.seeding import seeded, split_seed
 
+_IMPOSSIBLE = 30.0  # nats
 _ONE_SD = 0.8413  # the normal quantile
 
 
@@ -39,13 +41,22 @@ class Noise:
             y = given.rsample() if given.has_rsample else given.sample()
         return y.double().reshape(mean.shape).masked_fill(failed, torch.nan)
 
-    def log_prob(self, y: Tensor, mean: Tensor, theta: Tensor) -> Tensor:
-        """`... x n` log densities of `... x n x q x m` outcomes, where their n may be 1."""
-        given = self._at(mean, theta)
-        given._validate_args = False  # an impossible outcome has a density of 0, and is no error
-        values = given.log_prob(y.squeeze(-1)).double().nan_to_num(-torch.inf, None, -torch.inf)
-        values = values.masked_fill(~_support(given).check(y.squeeze(-1)), -torch.inf)
-        return values.reshape(*y.shape[:-3], len(mean), -1).sum(-1)
+    def log_prob(self, y: Tensor, mean: Tensor, theta: Tensor, *, soft: bool = False) -> Tensor:
+        """`... x n` log densities of `... x n x q x m` outcomes, where their n may be 1.
+
+        With `soft`, an impossible outcome is only very unlikely, and more so the further it is, so
+        that a search for the thetas that explain it has a slope to follow.
+        """
+        given, values = self._at(mean, theta), y.squeeze(-1)
+        terms = _unchecked(given).log_prob(values).double().nan_to_num(-torch.inf, None, -torch.inf)
+        terms = terms.masked_fill(~_is_possible(given, values), -torch.inf)
+        if soft and (impossible := terms.isneginf()).any():
+            centre, variance = _moments(given)
+            distance = ((values - centre).square() / variance.clamp_min(1e-12)).reshape(
+                *terms.shape, -1
+            )
+            terms = terms.where(~impossible, -_IMPOSSIBLE * (1 + distance.sum(-1)))
+        return terms.reshape(*y.shape[:-3], len(mean), -1).sum(-1)
 
     def is_by_row(self, mean: Tensor, theta: Tensor) -> bool:
         """Whether each row has a distribution of its own."""
@@ -80,8 +91,10 @@ class Noise:
             )
         except Exception as error:
             raise SimulatorError(
-                f"noise failed with {error!r}, given a tensor of means of shape {tuple(shape)} "
-                f"and one of thetas of shape {tuple(theta.shape)}."
+                f"noise failed with {shorten(repr(error), 200)}, given means of shape "
+                f"{tuple(shape)} from {mean.min():.4g} to {mean.max():.4g}, and thetas of shape "
+                f"{tuple(theta.shape)}. Noise in proportion to a mean that can be 0 needs a floor, "
+                "as in Normal(mean, 0.01 + 0.1 * mean.abs())."
             ) from error
         if not isinstance(given, Distribution):
             raise SimulatorError(
@@ -95,6 +108,25 @@ class Noise:
                 "Normal(mean, 0.1), and take a parameter as theta[:, :1]."
             )
         return given
+
+
+def _unchecked(given: Distribution) -> Distribution:
+    """An impossible outcome has a density of 0, and is no error."""
+    given._validate_args = False
+    for name in ("base_dist", "component_distribution"):
+        if hasattr(given, name):
+            _unchecked(getattr(given, name))
+    return given
+
+
+def _is_possible(given: Distribution, values: Tensor) -> Tensor:
+    """A transformed distribution declares its transforms' range, which may be too wide."""
+    possible = _support(given).check(values)
+    if isinstance(given, TransformedDistribution) and not given.event_shape:
+        for transform in reversed(given.transforms):
+            values = transform.inv(values)
+        return possible & _is_possible(given.base_dist, values)
+    return possible
 
 
 def _support(given: Distribution) -> constraints.Constraint:
