@@ -11,9 +11,9 @@ from botorch_bed.acquisition.base import DesignAcquisition, Objective, RowTable,
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
-from botorch_bed.core.seeding import split_seed
+from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics import Critic
-from botorch_bed.critics.emulator.first_fit import near
+from botorch_bed.critics.emulator.first_fit import among
 from botorch_bed.critics.emulator.separation import Separation, SeparationTable
 from botorch_bed.critics.features import row_features
 from botorch_bed.critics.regression import Regression
@@ -26,6 +26,7 @@ from botorch_bed.critics.regression.learner import (
 from botorch_bed.critics.regression.runs import MOST_VALUES
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators.independence import cost_of_test
+from botorch_bed.space import DesignSpace
 
 _USUAL_SIMULATIONS = 17_000  # where the user sets no limit
 _FIRST_RUNS, _MOST_RUNS = 64, 1800
@@ -36,6 +37,7 @@ _MOST_REPEATS, _FEWEST_FOR_A_NETWORK = 4, 1000
 _RUNS_BY_ROUND = (0.6, 1.5, 3.0)  # times the root of the measurements
 _ROWS_A_SQUARE, _ROWS_A_PARAMETER = 160, 12  # enough candidates, by the variables and by theta
 _NUM_PROBED, _PROBE_SHARE = 6, 0.12
+_FURTHER = 4.0
 _FILLED_BY_BUMPS = 2  # parameters
 _ENOUGH, _ROUGHLY = 2e-3, 0.03  # misfit, as a share of the signal's variance
 
@@ -166,9 +168,7 @@ class RegressedObjective(Objective):
         gains[(rows[:, None] == known).all(2).any(1)] = -torch.inf
         best = rows[gains.topk(min(count // 6, int(gains.isfinite().sum()))).indices]
         centres = torch.cat([distinct.repeat(max(1, 2 * len(best) // len(distinct)), 1), best])
-        return torch.cat(
-            [best, near(space, centres, (radius, 2.5 * radius))(count - len(best), seed)]
-        )
+        return torch.cat([best, _moved(space, centres, radius, count - len(best), seed)])
 
     def table(self, rows: Tensor, seed: int, effort: float) -> RowTable:
         table = SeparationTable(self._criterion(rows, seed), rows, self.pending)
@@ -303,6 +303,17 @@ class RegressedObjective(Objective):
             earlier=self.regression,
             row_features=_noise_features(task, rows),
         )
+
+
+def _moved(space: DesignSpace, centres: Tensor, radius: float, count: int, seed: int) -> Tensor:
+    """Rows near these. Good rows often lie along a ridge, so half move further in one variable."""
+    rng, rows = generator(seed, "moves"), among(centres)(count, seed)
+    steps = radius * torch.randn(rows.shape, generator=rng)
+    luck = torch.rand(rows.shape, generator=rng) * (space.bounds[0] < space.bounds[1])
+    steps[::2] *= (luck == luck.amax(1, keepdim=True))[::2] * (
+        _FURTHER if space.num_free > 1 else 2.5
+    )
+    return space.snap(space.from_unit((space.to_unit(rows) + steps).clamp(0, 1)))
 
 
 def _measurements(task: Task) -> int:
