@@ -19,11 +19,11 @@ def slowed(function: Any, seconds: float, theta: np.ndarray, design: np.ndarray,
     return function(theta[None], design, rng)[0]
 
 
-def main(names: list[str], seconds: list[float] = (0.001, 0.03, 1.0), n_jobs: int = 8) -> None:
+def main(names: list[str], seconds: str = "0.001,0.03,1", n_jobs: int = 8) -> None:
     """Any of the laboratory problems, at 2,000 simulations."""
     for name in names:
         problem, (q,) = PROBLEMS[name](), LABORATORY_EIG[name]
-        for each in seconds:
+        for each in map(float, seconds.split(",")):
             model = bed.SimulatorModel.from_numpy(
                 partial(slowed, problem.model.simulator.function, each),
                 problem.model.prior,

@@ -96,6 +96,7 @@ class Objective(ABC):
             return 0
         return self.best_by(self.judged(designs))
 
+    @torch.no_grad()
     def judged(self, designs: Tensor) -> Tensor:
         return self.judge(designs, split_seed(self.task.seed, "judging", len(self.task.history)))
 

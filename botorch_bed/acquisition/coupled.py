@@ -26,7 +26,7 @@ from botorch_bed.critics.coupled.separation import CoupledSeparation
 from botorch_bed.critics.emulator.first_fit import anywhere, near
 from botorch_bed.model import SimulatorModel
 
-_RADII = (0.0, 0.01, 0.03, 0.08, 0.2)
+_RADII, _LAST_RADII = (0.0, 0.01, 0.03, 0.08, 0.2), (0.0, 0.01)
 _JUDGING = 4  # times the usual anchors
 _FEWEST_FOR_A_CRITIC = 4000  # simulations: on fewer, a critic of whole runs does worse still
 _MOST_VALUES_KEPT, _FEWEST_WANTED = 6_000_000, 1000
@@ -142,7 +142,9 @@ class CoupledObjective(Objective):
 
     def settle(self, design: Tensor) -> Critic | None:
         if self.plan is not None:
-            draw = self._around(self.acquisition.with_pending(design), _RADII[:2])
+            whole = self.acquisition.with_pending(design)
+            is_driven = self.whole.pilot.rows_disturb
+            draw = of_one(whole) if is_driven else self._around(whole, _LAST_RADII)
             self._train(draw, self.plan.shares[-1])
         return self.emulator if self.is_fit else None
 
@@ -172,8 +174,6 @@ class CoupledObjective(Objective):
     def _around(self, design: Tensor | None, radii: tuple[float, ...]) -> DrawDesigns:
         task = self.whole
         if task.pilot.rows_disturb:
-            if len(radii) == 2 and design is not None:
-                return of_one(design)
             return of_designs(task.space, task.q, design)
         task.pilot.longest_run = length = self._length()
         rows = anywhere(task.space) if design is None else near(task.space, design, radii)

@@ -2,24 +2,20 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from botorch_bed.acquisition.pilot_runs import PilotRuns
 from botorch_bed.core.clock import check_time
 from botorch_bed.core.errors import BudgetError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.progress import Progress
-from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics import Critic
 from botorch_bed.critics.regression import Regression
 from botorch_bed.critics.regression.learner import fewest_runs, fits_in_memory, regress_at
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
-from botorch_bed.models.simulators.independence import OTHER_ROWS, SHARED_NOISE, couplings_of
-from botorch_bed.models.simulators.pilot import Pilot, Sharing, find_sharing, takes
 from botorch_bed.models.slopes import require_gradients
 from botorch_bed.space import DesignSpace
 
@@ -37,17 +33,12 @@ class Checkpoint(NamedTuple):
 
 
 @dataclass
-class Task:
+class Task(PilotRuns):
     """One search for a design. `reserve` simulations are kept back for the final estimate.
 
     A method that could go on for ever winds up by `max_seconds`.
     """
 
-    model: SimulatorModel
-    space: DesignSpace
-    q: int
-    runner: Runner
-    seed: int
     reserve: int = 0
     max_seconds: float | None = None
     progress: Progress | None = None
@@ -57,9 +48,6 @@ class Task:
     leader: str = "unnamed"  # the method that gave the latest checkpoint
     running: str = "unnamed"
     has_gradients: bool = False  # until that has been checked
-    verdicts: list[bool] = field(default_factory=list)  # of the tests of independence so far
-    pilot: Pilot = field(default_factory=Pilot)
-    known: dict[str, Any] = field(default_factory=dict)  # the outcomes of tests, each run once
     compares: bool = False  # whether to weigh the final design against an even and a random one
     note: str = ""  # what that showed, if the user must be told
 
@@ -93,64 +81,6 @@ class Task:
         if self.progress is not None:
             self.progress.remark(f"about {estimate.value:.2f} nats")
         check_time()
-
-    def is_independent(self, design: Tensor | None = None) -> bool:
-        """Test a design, by default a random one with repeats, which show coupling best."""
-        if design is None and self.verdicts:
-            return all(self.verdicts)
-        seed = split_seed(self.seed, "independence", int(design is None))
-        spare = self.space.sample(self.q, split_seed(seed, "spare"))
-        if design is None:
-            design = self.space.sample(self.q, seed)
-            if self.q > 2 and self.space.allows_repeats:
-                design[1::3] = design[0::3][: len(design[1::3])]
-        promised, runner = self.model.independent, self.runner
-        test = partial(couplings_of, runner, self.model.prior, design, promised=promised, seed=seed)
-        if not (promised or self.verdicts) and runner.length > self.q:
-            # One test serves for both lengths, unless the length itself makes a difference.
-            couplings = test(self.rows(runner.length, split_seed(seed, "long")))
-            self.known["long runs"] = OTHER_ROWS not in couplings and (self.q > 1 or not couplings)
-            if not self.known["long runs"]:
-                couplings = test(spare)
-        else:
-            couplings = test(spare)
-        pilot = self.pilot
-        pilot.rows_disturb = bool(pilot.rows_disturb or couplings - {SHARED_NOISE})
-        pilot.rows_share_noise = bool(pilot.rows_share_noise or SHARED_NOISE in couplings)
-        self.verdicts.append(not couplings)
-        return not couplings
-
-    def rows(self, count: int, seed: int) -> Tensor:
-        """Allowed rows from all over the space, which need not make an allowed design."""
-        rows = self.space.candidate_rows(count, seed)
-        return rows[torch.randperm(count, generator=generator(seed)) % len(rows)]
-
-    def sharing(self) -> Sharing:
-        if "sharing" not in self.known:
-            design = self.space.sample(self.q, split_seed(self.seed, "sharing"))
-            self.known["sharing"] = find_sharing(self.runner, self.model.prior, design, self.seed)
-            if self.runner.simulator.noise is None:
-                self.pilot.seeds_share_noise = self.known["sharing"].is_shared
-        return self.known["sharing"]
-
-    def free_length(self) -> int:
-        """The most rows that one simulation can give, where they do not disturb each other."""
-        if self.runner.length > self.q and not self.verdicts:
-            self.is_independent()
-        is_safe = self.model.independent or self.known.get("long runs")
-        return self.runner.length if is_safe else self.q
-
-    def run_length(self, rows: Tensor) -> int:
-        """How many of these independent rows to put in each run."""
-        length = min(len(rows), most) if (most := self.free_length()) > self.q else self.q
-        # A promise allows any length, and fewer calls are quicker.
-        if self.model.independent and len(rows) != length and not self.known.get("refuses"):
-            if len(rows) > self.known.get("takes", 0):
-                self.known["refuses"] = not takes(self.runner, self.model.prior, rows, self.seed)
-                self.known["takes"] = len(rows)
-            length = length if self.known["refuses"] else len(rows)
-        self.pilot.longest_run = max(self.pilot.longest_run or 0, length)
-        return length
 
     def regress_at(
         self, design: Tensor, *, by_row: bool, earlier: Regression | None = None

@@ -23,6 +23,7 @@ class RivalModels(Simulator):
             on_failure="missing" if can_fail else "raise",
         )
         self.simulators, self.sizes = simulators, list(sizes)
+        self.rows_per_simulation = min(simulator.rows_per_simulation for simulator in simulators)
 
     def sources(self) -> dict[str, Any]:
         return {"rivals": [simulator.sources() for simulator in self.simulators]}
