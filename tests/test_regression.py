@@ -143,6 +143,16 @@ def test_an_observation_far_out_moves_the_posterior_all_the_way():
     assert draws.mean() == pytest.approx(60 * 2 / 4.25, abs=0.3)
 
 
+@pytest.mark.parametrize("dim", [1, 10])
+def test_a_failure_is_still_an_outcome(dim):
+    def simulator(theta, design, rng):
+        return np.where(theta[:, :1] > 1, np.nan, rng.normal(theta[:, -1:] * design[:, 0]))
+
+    prior = {f"a{index}": stats.norm() for index in range(dim)}
+    model = bed.SimulatorModel.from_numpy(simulator, prior, independent=True, on_failure="missing")
+    assert (posterior_draws(model, [[1.0]], [np.nan])[:, 0] > 0.9).mean() > 0.95
+
+
 def test_a_discrete_parameter_beside_many_others_gets_its_odds():
     weights = np.linspace(0.05, 0.2, 9)
     prior = {"on": stats.bernoulli(0.5)} | {f"w{i}": stats.norm() for i in range(9)}

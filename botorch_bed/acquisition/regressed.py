@@ -247,6 +247,8 @@ class RegressedObjective(Objective):
     def _give_up_if_unsuited(self, regression: Regression) -> None:
         quality = regression.quality
         is_best = quality.is_unresolved or self.task.model.prior.dim <= _FILLED_BY_BUMPS
+        if quality.has_failures:
+            raise UnsuitedError('A regression cannot learn from failures. Use method="emulator".')
         if self.gives_up and (quality.has_atoms or not (quality.is_adequate or is_best)):
             raise UnsuitedError("A regression does not fit this simulator's outcomes.")
 

@@ -91,9 +91,10 @@ class Task(PilotRuns):
         if count < fewest_runs(prior, runner) or not fits_in_memory(prior, runner, len(rows)):
             return None
         warp, room = self.sharing().warp, self.free_length() if by_row else 0
-        return regress_at(
+        found = regress_at(
             runner, prior, rows, warp, count, self.seed, by_row=by_row, room=room, earlier=earlier
         )
+        return None if found.quality.has_failures else found
 
     def require_gradients(self) -> None:
         """Refuse a simulator without them. Only the first call runs it."""

@@ -25,11 +25,21 @@ _MOST_PROMISED_ROWS = 64
 
 
 def learn_rows(
-    runner: Runner, prior: Prior, rows: Tensor, count: int, seed: int, *, promised: bool
+    runner: Runner,
+    prior: Prior,
+    rows: Tensor,
+    count: int,
+    seed: int,
+    *,
+    promised: bool,
+    failed: bool = False,
 ) -> Surrogate:
-    """For independent rows, on up to `count` simulations. Unless `promised`, runs have q rows."""
+    """For independent rows, on up to `count` simulations. Unless `promised`, runs have q rows.
+
+    If a measurement has `failed`, only an emulator can say what that teaches.
+    """
     before, is_large = runner.num_simulations, outgrows_network(prior, runner)
-    if is_large or not prior.listed.any():
+    if not failed and (is_large or not prior.listed.any()):
         length = None if promised else runner.q
         regression = _regression(
             runner,
@@ -102,6 +112,7 @@ def _regression(
     if not (sharing.is_shared or outgrows_network(prior, runner)):
         return None
     count -= runner.num_simulations - before
-    return regress_at(
+    found = regress_at(
         runner, prior, design, sharing.warp, count, seed, by_row=by_row, room=room, length=length
     )
+    return None if found.quality.has_failures else found

@@ -41,12 +41,21 @@ def infer_by_emulator(
     """
     earlier = rows_under(belief, emulator)
     rows = torch.cat([earlier, design.rows])
+    failed = any(part.y.isnan().any() for part in belief.evidence if part.critic is emulator)
+    failed = failed or bool(y.isnan().any())
     known = emulator is not None and emulator.covers_rows(design.rows)
+    known = known and not (failed and isinstance(emulator, Regression))
     with runner.using(q=len(rows if run is None else run)):
         if emulator is None or not known:
             count = min(runner.affordable(2 * _FIT_RUNS) // 2, _FIT_RUNS)
             fresh = learn_rows(
-                runner, belief.base, rows, count, split_seed(seed, "fit"), promised=run is None
+                runner,
+                belief.base,
+                rows,
+                count,
+                split_seed(seed, "fit"),
+                promised=run is None,
+                failed=failed,
             )
             belief, emulator = _rescored(belief, emulator, fresh, seed), fresh
         posterior = belief.updated(Evidence(emulator, design, y, emulator.by_row), seed)

@@ -167,6 +167,8 @@ def _by_surrogate(
         return infer_by_emulator(
             runner, belief, known, runs[taken], y[taken], run=run, defer=defer, seed=seed
         )
+    if y[taken].isnan().any():
+        return None  # a failure, of which a likelihood of whole runs says nothing
     if known is None or known.by_row:
         count = runner.affordable(2 * _FIT_RUNS) * 2 // 3
         known = learn_run(runner, belief.base, design, couplings, count, split_seed(seed, "fit"))

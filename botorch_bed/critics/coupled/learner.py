@@ -46,6 +46,8 @@ def first_fit(
     if q * len(outcomes.steps) > MOST_VALUES:
         return None
     runs = Runs.join(repeated, Runs.simulate(runner, theta[_NUM_REPEATED:], draw, seed))
+    if runs.y.isnan().any():
+        return None
     with seeded(seed):
         emulator = CoupledEmulator(
             space, prior.dim, outcomes.steps, outcomes.copies, driven, explored, q

@@ -23,11 +23,15 @@ _ROUGH_BESIDE_NOISE, _ROUGH_BESIDE_SIGNAL = 0.3, 4e-3
 
 
 class Quality(NamedTuple):
-    """The misfit as a share of the noise's variance and of the signal's, and any lumpy outcome."""
+    """The misfit as a share of the noise's variance and of the signal's, and any lumpy outcome.
+
+    A regression says nothing of failures, so one that `has_failures` must not be used.
+    """
 
     beside_noise: float
     beside_signal: float
     has_atoms: bool
+    has_failures: bool = False
 
     @property
     def is_unresolved(self) -> bool:
@@ -98,8 +102,11 @@ def fit_parts(
         # Other noise is measured about the fit, and so holds the misfit already.
         "misfit": 0 * offset if given is None else (fit.misfit / given).view_as(offset) / copies,
     }
-    has_atoms = bool(runs.y.isnan().any()) or any(head.atoms for head in heads)
-    return parts | fit.basis._asdict() | scatter._asdict(), _quality(problem, fit, has_atoms)
+    has_failures = bool(runs.y.isnan().any())
+    quality = _quality(problem, fit, has_failures or any(head.atoms for head in heads))
+    return parts | fit.basis._asdict() | scatter._asdict(), quality._replace(
+        has_failures=has_failures
+    )
 
 
 def _quality(problem: Problem, fit: Fit, has_atoms: bool) -> Quality:
