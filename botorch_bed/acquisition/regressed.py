@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from botorch.utils.transforms import concatenate_pending_points, t_batch_mode_transform
 from torch import Tensor
@@ -13,6 +14,7 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics import Critic
+from botorch_bed.critics.criterion import TEMPER
 from botorch_bed.critics.emulator.first_fit import among
 from botorch_bed.critics.emulator.separation import Separation, SeparationTable
 from botorch_bed.critics.features import row_features
@@ -37,6 +39,9 @@ _MOST_REPEATS, _FEWEST_FOR_A_NETWORK = 4, 1000
 _RUNS_BY_ROUND = (0.6, 1.5, 3.0)  # times the root of the measurements
 _ROWS_A_SQUARE, _ROWS_A_PARAMETER = 160, 12  # enough candidates, by the variables and by theta
 _NUM_PROBED, _PROBE_SHARE = 6, 0.12
+# By the first round's value: the more is learned, the more the rare confusions matter.
+_TEMPERS = (2.5, 5.0), (0.9, 0.62)
+_FEW_ROWS, _MANY_ROWS = 10, 200
 _FURTHER = 4.0
 _FILLED_BY_BUMPS = 2  # parameters
 _ENOUGH, _ROUGHLY = 2e-3, 0.03  # misfit, as a share of the signal's variance
@@ -277,7 +282,15 @@ class RegressedObjective(Objective):
         if self.shares[self.round] or self.regression is None:
             self.regression = self._fitted(torch.cat([rows, self.pending]).unique(dim=0), seed)
         sizes = {"num_draws": survey.num_draws, "num_anchors": survey.num_anchors}
-        return Separation.sized(self.regression, model.prior, model.targets, **sizes, seed=seed)
+        temper = TEMPER
+        if self.reached:
+            # A few rows are quick to weigh, and very many deserve the time.
+            factor = 2 if self.task.q > _MANY_ROWS else max(1, min(4, _FEW_ROWS // self.task.q))
+            sizes["num_anchors"] *= factor
+            temper = float(np.interp(self.reached[0][1].mean().item(), *_TEMPERS))
+        return Separation.sized(
+            self.regression, model.prior, model.targets, **sizes, seed=seed, temper=temper
+        )
 
     def _fitted(self, rows: Tensor, seed: int) -> Regression:
         task, model = self.whole, self.task.model

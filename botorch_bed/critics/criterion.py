@@ -48,7 +48,9 @@ class Criterion:
         num_draws: int,
         num_anchors: int,
         seed: int,
+        temper: float = TEMPER,
     ) -> None:
+        self.temper = temper
         self.num_draws, self.num_anchors = num_draws, num_anchors
         theta = _stratified(prior, warp, num_draws, num_anchors, seed)
         warped = warp(theta)

@@ -1,10 +1,12 @@
 """The separation criterion of whole designs, under a coupled emulator."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from botorch_bed.critics.coupled.network import CoupledEmulator
-from botorch_bed.critics.criterion import STEP, TEMPER, Criterion, Totals
+from botorch_bed.critics.criterion import STEP, Criterion, Totals
 from botorch_bed.models.priors import Prior, Targets
 
 _ENTRIES_AT_ONCE = 1_500_000
@@ -12,7 +14,7 @@ _ENTRIES_AT_ONCE = 1_500_000
 
 class CoupledSeparation(Criterion):
     def __init__(
-        self, emulator: CoupledEmulator, prior: Prior, targets: Targets | None, **sizes: int
+        self, emulator: CoupledEmulator, prior: Prior, targets: Targets | None, **sizes: Any
     ) -> None:
         super().__init__(emulator.theta_warp, prior, targets, **sizes)
         self.emulator = emulator
@@ -27,7 +29,7 @@ class CoupledSeparation(Criterion):
 
     def _totals(self, designs: Tensor) -> Totals:
         means, covariances = self.emulator.at_designs(self.points.float(), designs)
-        count, weight = self.num_anchors, TEMPER * self.emulator.copies
+        count, weight = self.num_anchors, self.temper * self.emulator.copies
         (mean, moved), (covariance, turned) = (
             part.tensor_split([self.num_draws], 1) for part in (means, covariances)
         )

@@ -4,7 +4,7 @@ An exchange of rows therefore costs a few matrix products.
 """
 
 import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Table(NamedTuple):
 
 class Separation(Criterion):
     def __init__(
-        self, emulator: RowSurrogate, prior: Prior, targets: Targets | None, **sizes: int
+        self, emulator: RowSurrogate, prior: Prior, targets: Targets | None, **sizes: Any
     ) -> None:
         super().__init__(emulator.theta_warp, prior, targets, **sizes)
         self.emulator = emulator
@@ -43,6 +43,7 @@ class Separation(Criterion):
         num_draws: int,
         num_anchors: int,
         seed: int,
+        temper: float = TEMPER,
     ) -> "Separation":
         """With fewer anchors and draws where many parameters or outcomes make each one dear."""
         share = min(1.0, _FEW_OUTCOMES / len(emulator.y_warp.centre)) ** 0.5
@@ -51,14 +52,14 @@ class Separation(Criterion):
         # Among many parameters, no few draws hold a rival that is close in all of them.
         num_draws = num_draws if prior.dim <= _MOST_FOR_RIVALS else num_draws // 8
         sizes = {"num_draws": max(num_draws, num_anchors), "num_anchors": num_anchors}
-        return cls(emulator, prior, targets, **sizes, seed=seed)
+        return cls(emulator, prior, targets, **sizes, seed=seed, temper=temper)
 
     def table(self, rows: Tensor) -> Table:
         size = max(1, _OUTPUTS_AT_ONCE // (len(rows) * self.emulator.width))
         parts = [self.emulator.geometry(part, rows) for part in self.points.split(size)]
         positions, metrics = map(torch.cat, zip(*parts, strict=True))
         draws, nudged = positions[: self.num_draws], positions[self.num_draws :]
-        anchors, metrics = draws[: self.num_anchors], TEMPER * metrics[: self.num_anchors]
+        anchors, metrics = draws[: self.num_anchors], self.temper * metrics[: self.num_anchors]
         change = nudged.reshape(self.num_anchors, -1, *anchors.shape[1:]) - anchors[:, None]
         slopes = change * (metrics.sqrt() / STEP)[:, None]
         # In units of the noise, which float32 can then hold.

@@ -91,6 +91,11 @@ def fit_parts(
             scatter = fit_shape(
                 scatter, (residuals / sd)[:: runs.group], which, row_features is None
             )
+    # Other noise is measured about the fit, and so holds the misfit already.
+    misfit = 0 * fit.misfit if given is None else fit.misfit / given
+    if given is not None and row_features is not None:
+        # A search can trust the slopes of a row whose signal is mostly fitted.
+        misfit = (misfit - _UNRESOLVED * problem.target.var(0) / given).clamp_min(0.0)
     parts = {
         "centre": centre,
         "whitening": whitening,
@@ -99,8 +104,7 @@ def fit_parts(
         "offset": offset @ mixing,
         "mixing": mixing,
         "limits": _limits(runs.y),
-        # Other noise is measured about the fit, and so holds the misfit already.
-        "misfit": 0 * offset if given is None else (fit.misfit / given).view_as(offset) / copies,
+        "misfit": misfit.view_as(offset) / copies,
     }
     has_failures = bool(runs.y.isnan().any())
     quality = _quality(problem, fit, has_failures or any(head.atoms for head in heads))

@@ -45,6 +45,10 @@ class Sampling(NamedTuple):
     most: int
     enough: float = _CLOSE_ENOUGH
 
+    def step(self, count: int) -> int:
+        """A count that is close to the most is not worth a fit of its own."""
+        return count if _LEAST_GROWTH * count < self.most else self.most
+
 
 def learn_regression(
     runner: Runner,
@@ -60,7 +64,7 @@ def learn_regression(
 ) -> Regression:
     """`row_features` mark a search, whose rows are many and have few runs each."""
     source, allowance = prior.covering, Allowance()
-    runs, misfit, count = None, float("inf"), plan.first
+    runs, misfit, count = None, float("inf"), plan.step(plan.first)
     while True:
         own_seed = split_seed(seed, "regression", count)
         theta = source.sample(count - (len(runs.y) if runs else 0), own_seed)
@@ -80,11 +84,11 @@ def learn_regression(
         misfit = quality.beside_noise
         if row_features is not None:
             misfit = min(misfit, quality.beside_signal)
-        count = min(plan.most, _GROWTH * len(runs.y))
+        count = plan.step(_GROWTH * len(runs.y))
         is_stuck = (
             quality.has_atoms
             or (misfit > _PROGRESS * before and not quality.is_unresolved)
-            or count < _LEAST_GROWTH * len(runs.y)
+            or count < len(runs.y) + GROUP
         )
         if misfit < plan.enough or is_stuck or allowance.is_spent():
             return earlier
@@ -121,7 +125,7 @@ def regress_at(
         count, _MOST_RUNS, MOST_VALUES // len(design) // (runner.simulator.num_outcomes or 1)
     )
     most = runner.in_time(most, fewest_runs(prior, runner))
-    plan = Sampling(length, first if _LEAST_GROWTH * first < most else most, most)
+    plan = Sampling(length, first, most)
     return learn_regression(
         runner, prior, design, y_warp, plan, seed, by_row=by_row, earlier=earlier
     )
