@@ -108,9 +108,9 @@ def test_a_released_cache_replays_its_simulations(copy, monkeypatch):
     ]
     simulated, attempt = [], Simulator.attempt
 
-    def counting(self, theta, design, seed):
+    def counting(self, theta, *rest):
         simulated.append(len(theta))
-        return attempt(self, theta, design, seed)
+        return attempt(self, theta, *rest)
 
     monkeypatch.setattr(Simulator, "attempt", counting)
     runner = Runner(simulators.fragile().simulator, 2, cache=copy("cache-1"))
