@@ -30,7 +30,8 @@ from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators.independence import cost_of_test
 from botorch_bed.space import DesignSpace
 
-_USUAL_SIMULATIONS = 17_000  # where the user sets no limit
+# Where the user sets no limit. Runs of very few rows need more, or a round has few candidates.
+_USUAL_SIMULATIONS, _FEWEST_MEASUREMENTS = 17_000, 60_000
 _FIRST_RUNS, _MOST_RUNS = 64, 1800
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_A_VARIABLE = 12, 512, 12
 _MOST_BLOCKS = 50  # of a design, as `Exchange` has them
@@ -332,8 +333,8 @@ def _moved(space: DesignSpace, centres: Tensor, radius: float, count: int, seed:
 
 
 def _measurements(task: Task) -> int:
-    runner = task.runner
-    return (task.planned(_USUAL_SIMULATIONS) - cost_of_test(runner)) * task.free_length()
+    usual = max(_USUAL_SIMULATIONS, _FEWEST_MEASUREMENTS // task.free_length())
+    return (task.planned(usual) - cost_of_test(task.runner)) * task.free_length()
 
 
 def _first_runs(task: Task) -> int:
