@@ -3,6 +3,7 @@
 from botorch_bed.core.errors import BedError, BedWarning, BudgetError, InputError, SimulatorError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.estimators import bracket_eig
+from botorch_bed.estimators.assessment import expected_precision
 from botorch_bed.estimators.estimation import estimate_eig
 from botorch_bed.methods.optimization import optimize_design
 from botorch_bed.methods.questions import compare_designs, eig_curve, which_model
@@ -29,6 +30,7 @@ __all__ = [
     "eig_curve",
     "estimate_eig",
     "evaluate_policy",
+    "expected_precision",
     "load_policy",
     "load_result",
     "optimize_design",

@@ -18,6 +18,7 @@ from botorch_bed.core.seeding import resolve_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics.base import Critic, Surrogate
 from botorch_bed.inference import Observation, Posterior, condition
+from botorch_bed.inference.studies import StudyConditioner
 from botorch_bed.models.priors import Prior, Targets, as_prior
 from botorch_bed.models.priors.targets import TargetSpec
 from botorch_bed.models.simulators import (
@@ -30,6 +31,7 @@ from botorch_bed.models.simulators import (
 from botorch_bed.models.simulators.agreement import check_likelihood
 from botorch_bed.models.simulators.base import OnFailure
 from botorch_bed.models.simulators.checks import check_simulator
+from botorch_bed.models.simulators.limits import Limited, Limits
 from botorch_bed.models.simulators.noise import Noise
 from botorch_bed.models.simulators.pyro_likelihood import pyro_likelihood
 from botorch_bed.models.simulators.pyro_model import PyroSimulator
@@ -59,6 +61,7 @@ class SimulatorModel(Model):
         num_outcomes: Outcomes a measurement. If it is left out, the first run shows it.
         noise: For a solver with no noise, `fn(mean, theta)`: the outcomes' torch distribution.
         rows_per_simulation: How many design rows one run gives for the price of one.
+        detection_limits: The least and the most that the instrument reads, or `None` for either.
     """
 
     def __init__(
@@ -76,6 +79,7 @@ class SimulatorModel(Model):
         num_outcomes: int | None = None,
         noise: Callable[[Tensor, Tensor], Distribution] | None = None,
         rows_per_simulation: int | None = None,
+        detection_limits: tuple[Any, Any] | None = None,
     ) -> None:
         super().__init__()
         self.prior: Prior = as_prior(prior, parameter_names)
@@ -99,6 +103,9 @@ class SimulatorModel(Model):
                 raise InputError("noise= gives the model its likelihood. Leave out log_likelihood.")
             simulator = simulator.replace(noise=Noise(noise))
             log_likelihood = SolverLikelihood(simulator)
+        if detection_limits is not None:
+            # A density says nothing of how much lies beyond a limit.
+            simulator, log_likelihood = Limited(simulator, Limits.checked(detection_limits)), None
         self.simulator = simulator
         numpy = simulator.numpy
         if log_likelihood is not None and not isinstance(log_likelihood, Likelihood):
@@ -257,6 +264,7 @@ class SimulatorModel(Model):
         X: ArrayLike,
         Y: ArrayLike,
         *,
+        run: ArrayLike | None = None,
         skipped: ArrayLike | None = None,
         noise: None = None,
         seed: int | None = None,
@@ -266,15 +274,16 @@ class SimulatorModel(Model):
         """A new model, whose belief takes in the `q x m` outcomes Y of the `q x d` design X.
 
         Without `independent=True` the rows are one run of the simulator, and the next call is a
-        fresh run at the same theta. `skipped` flags rows, or single outcomes, that were part of
-        the run but were not measured.
+        fresh run at the same theta. If they are several runs, such as subjects, `run` labels each
+        row's. `skipped` flags rows, or single outcomes, that were part of a run but were not
+        measured. Y may hold censored values as text: "<0.05", or with `detection_limits`, "<LOQ".
         """
         if noise is not None:
             raise InputError(
                 "condition_on_observations takes no noise=, because the model has its own. If the "
                 "noise differs between measurements, make its level a column of the design."
             )
-        observation = self.check_observation(X, Y, skipped)
+        observation = self.check_observation(X, Y, skipped, run=run)
         runner = Runner(
             self.simulator, len(observation.design), max_simulations=max_simulations, n_jobs=n_jobs
         )
@@ -314,12 +323,18 @@ class SimulatorModel(Model):
         )
 
     def check_observation(
-        self, design: ArrayLike, y: ArrayLike, skipped: ArrayLike | None, dim: int | None = None
+        self,
+        design: ArrayLike,
+        y: ArrayLike,
+        skipped: ArrayLike | None,
+        dim: int | None = None,
+        run: ArrayLike | None = None,
     ) -> Observation:
         """A user's design and outcomes as tensors, or an error that says what is wrong."""
         if dim is None and isinstance(self.prior, Posterior) and self.prior.evidence:
             dim = self.prior.evidence[0].design.rows.shape[1]
-        return Observation.checked(self.simulator, self.runs_of(as_design(design, dim)), y, skipped)
+        runs = self.runs_of(Design.labelled(as_design(design, dim), run))
+        return Observation.checked(self.simulator, runs, y, skipped)
 
     def infer(
         self,
@@ -331,6 +346,12 @@ class SimulatorModel(Model):
         defer_check: bool = False,
     ) -> tuple[Posterior, Critic | None]:
         """The posterior, starting from a critic trained for this design if there is one."""
+        study = StudyConditioner(
+            runner, self.free_likelihood, self.independent, self.emulator, seed
+        )
+        if study.is_needed_for(observation):
+            posterior, learned = study(self.prior, observation)
+            return posterior.with_targets(self.targets), learned
         posterior, learned = condition(
             runner,
             self.prior,

@@ -1,7 +1,6 @@
 """What a search finds out about its simulator. Each test is run once, when it is first needed."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -47,7 +46,13 @@ class PilotRuns:
             if self.q > 2 and self.space.allows_repeats:
                 design[1::3] = design[0::3][: len(design[1::3])]
         promised, runner = self.model.independent, self.runner
-        test = partial(couplings_of, runner, self.model.prior, design, promised=promised, seed=seed)
+
+        def test(others: Tensor) -> set[str]:
+            others = others.where(~self.space.is_per_run, design[:1])
+            return couplings_of(
+                runner, self.model.prior, design, others, promised=promised, seed=seed
+            )
+
         if not (promised or self.verdicts) and runner.length > self.q:
             # One test serves for both lengths, unless the length itself makes a difference.
             couplings = test(self.rows(runner.length, split_seed(seed, "long")))

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from botorch_bed.acquisition.pilot_runs import PilotRuns
@@ -17,10 +18,12 @@ from botorch_bed.critics.regression.learner import fewest_runs, fits_in_memory, 
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.slopes import require_gradients
-from botorch_bed.space import DesignSpace
+from botorch_bed.space import Design, DesignSpace
+from botorch_bed.space.study import Cost, Study
 
 UNLIMITED = 10**6  # simulations, as a default that is no limit
 _FEWEST_SIMULATIONS, _MOST_FOR_A_REGRESSION = 200, 10_000
+_PLACES_PRICED = 64
 
 
 class Checkpoint(NamedTuple):
@@ -50,12 +53,48 @@ class Task(PilotRuns):
     has_gradients: bool = False  # until that has been checked
     compares: bool = False  # whether to weigh the final design against an even and a random one
     note: str = ""  # what that showed, if the user must be told
+    study: Study | None = None  # with one, a design is `num_schedules x q x d`
+    cost: Cost | None = None  # with one, q is the most rows
+    start: Tensor | None = None  # the user's own design
 
     @classmethod
     def around(cls, model: SimulatorModel, designs: Tensor, seed: int) -> "Task":
         """For valuing `b x q x d` designs outside any search."""
         space, q = DesignSpace.around(designs.flatten(0, 1)), designs.shape[1]
         return cls(model, space, q, Runner(model.simulator, q), seed)
+
+    def design_of(self, design: Tensor) -> Design:
+        """Every measurement, as it would be handed out."""
+        if self.study is None:
+            return Design.one_run(self.space.export(design).to(design))
+        schedules = design.expand(self.study.num_schedules, -1, -1)
+        rows = self.study.rows(torch.stack([self.space.export(own) for own in schedules]))
+        return self.study.design(rows.to(design))
+
+    def cost_of(self, design: Tensor) -> float:
+        assert self.cost is not None
+        rows = design if self.study is None else self.study.rows(design)
+        return self.cost(rows.to(self.space.dtype))
+
+    def affords(self, design: Tensor) -> bool:
+        return self.cost is None or self.cost(self.design_of(design).rows) <= self.cost.most
+
+    def cheapest(self, q: int) -> Tensor:
+        """Of some designs with all of their q rows near one place."""
+        rows = self.space.candidate_rows(_PLACES_PRICED * self.space.dim, self.seed)
+        designs = (self._shaped(self.space.project(row.expand(q, -1))) for row in rows)
+        return min(designs, key=self.cost_of)
+
+    def plain_design(self) -> Tensor:
+        """One that is allowed, with no search: evenly spaced, or the cheapest."""
+        if self.cost is None:
+            return self._shaped(self.space.evenly_spaced(self.q))
+        if not self.affords(design := self.cheapest(max(1, len(self.space.fixed)))):
+            raise self.cost.too_dear(self.cost_of(design))
+        return design
+
+    def _shaped(self, rows: Tensor) -> Tensor:
+        return rows if self.study is None else rows.repeat(self.study.num_schedules, 1, 1)
 
     def budget(self, default: int) -> int:
         """How many more simulations the method may run; `default` if the user set no limit."""

@@ -37,6 +37,12 @@ def generator(seed: int, *purpose: str | int) -> torch.Generator:
     return torch.Generator().manual_seed(split_seed(seed, *purpose))
 
 
+def normal_points(count: int, dim: int, seed: int) -> torch.Tensor:
+    """Standard normal draws that cover the space more evenly than random ones."""
+    engine = torch.quasirandom.SobolEngine(dim, scramble=True, seed=seed)
+    return torch.special.ndtri(engine.draw(count, dtype=torch.float64).clamp(1e-9, 1 - 1e-9))
+
+
 def reseed_globals(seed: int) -> None:
     """Seed torch's, NumPy's and Python's generators. Call it only inside `seeded`."""
     torch.default_generator.manual_seed(split_seed(seed, "torch"))

@@ -6,7 +6,10 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.base import Surrogate
 from botorch_bed.critics.coupled import learner as coupled
 from botorch_bed.critics.coupled.network import MOST_VALUES
+from botorch_bed.critics.coupled.runs import DrawDesigns, Runs
+from botorch_bed.critics.coupled.surrogate import RunSurrogate
 from botorch_bed.critics.emulator.first_fit import FEWEST_TO_FIT, among, fit_at, space_around
+from botorch_bed.critics.mixed.learner import fit_mixed
 from botorch_bed.critics.regression import Regression
 from botorch_bed.critics.regression.learner import (
     fewest_runs,
@@ -18,8 +21,10 @@ from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.independence import OTHER_ROWS, SHARED_FAILURE
 from botorch_bed.models.simulators.pilot import find_sharing
+from botorch_bed.space import DesignSpace
 
 _MOST_COUPLED_RUNS, _COUPLED_STEPS = 10_000, 1500
+_MIXED_CALLS = 192
 # With a promise of independence runs can be short, since only so many measurements are kept.
 _MOST_PROMISED_ROWS = 64
 
@@ -91,6 +96,49 @@ def learn_run(
         seed=split_seed(seed, "coupled"),
     )
     return emulator if emulator and coupled.is_normal_enough(emulator, seed) else None
+
+
+def learn_any_run(
+    runner: Runner,
+    prior: Prior,
+    space: DesignSpace,
+    draw: DrawDesigns,
+    *,
+    count: int,
+    num_steps: int,
+    q: int,
+    driven: bool,
+    explored: bool,
+    seed: int,
+) -> RunSurrogate | None:
+    """For a study: a mixed-effects emulator if that explains the runs, and else a coupled one.
+
+    `None` if runs fail, or are driven and too long.
+    """
+    mixed = None
+    if not driven:
+        runs = Runs.simulate(runner, prior.covering.sample(count, seed), draw, seed, _MIXED_CALLS)
+        if runs.y.isnan().any():
+            return None
+        mixed, fits = fit_mixed(
+            runs, prior, space, num_steps=num_steps, explored=explored, seed=seed
+        )
+        count = min(count, runner.affordable(3 * count) // 3)
+        if fits or count < coupled.FEWEST_RUNS:
+            return mixed
+    emulator = coupled.first_fit(
+        runner,
+        prior,
+        space,
+        draw,
+        count=count,
+        num_steps=_COUPLED_STEPS,
+        q=q,
+        driven=driven,
+        explored=explored,
+        seed=split_seed(seed, "coupled"),
+    )
+    return emulator if emulator and (driven or coupled.is_normal_enough(emulator, seed)) else mixed
 
 
 def _regression(

@@ -35,6 +35,7 @@ def fit_network(
     rate: float = 5e-3,
     seed: int,
     worth: int | None = None,
+    num_checks: int = _NUM_CHECKS,
 ) -> None:
     """Ascend `objective(indices)`, a mean over some of `count` examples, in place.
 
@@ -73,7 +74,7 @@ def fit_network(
             optimizer.step(-objective(batch), rate * min(1.0, _COOLING * (_COLD_AT - done)))
         share = max(_LEAST_FORGETTING, _FORGETTING / (step + _FORGETTING))
         torch._foreach_lerp_(average, weights, share)
-        if done == 1 or (num_steps - step) % math.ceil(num_steps / _NUM_CHECKS) == 0:
+        if done == 1 or (num_steps - step) % math.ceil(num_steps / num_checks) == 0:
             score = score_average()
             fresh = step * batch_size < _FRESH_EPOCHS * len(train)
             misses = 0 if score > best_score or fresh else misses + 1

@@ -7,6 +7,7 @@ from botorch_bed.critics.base import Critic
 from botorch_bed.critics.coupled import CoupledEmulator
 from botorch_bed.critics.emulator import Emulator
 from botorch_bed.critics.flat import FlatCritic
+from botorch_bed.critics.mixed import MixedEmulator
 from botorch_bed.critics.mixture import MixtureCritic
 from botorch_bed.critics.regression import Regression
 
@@ -16,6 +17,7 @@ _RELEASED: dict[type[Critic], str] = {
     FlatCritic: "flat",
     Regression: "regression",
     CoupledEmulator: "coupled",
+    MixedEmulator: "mixed",
 }
 
 

@@ -21,9 +21,13 @@ from botorch_bed.critics.choice import learn_rows, learn_run
 from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.estimators import ESTIMATORS, TermEstimator
 from botorch_bed.estimators.held_out import Judge, summarize
+from botorch_bed.estimators.precision import Spreads
+from botorch_bed.estimators.study import emulator_for, held_out_runs, judge_study
+from botorch_bed.inference.runs import Layout
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.independence import couplings_of
+from botorch_bed.space import Design
 
 _FEWEST_RUNS, _FEWEST_IN_A_HURRY = 50, 16
 # Held-out runs, by the most rows that they are for: long designs are dear to score.
@@ -77,6 +81,7 @@ def estimate_eig(
     model: SimulatorModel,
     design: ArrayLike,
     *,
+    run: ArrayLike | None = None,
     estimator: str | Estimator | None = None,
     max_simulations: int | None = None,
     seed: int | None = None,
@@ -84,16 +89,27 @@ def estimate_eig(
 ) -> Estimate:
     """The expected information gain of a `q x d` design in nats: by default, a true lower bound.
 
-    `estimator` is a name from `estimators.ESTIMATORS`, or a configured estimator.
+    `estimator` is a name from `estimators.ESTIMATORS`, or a configured estimator. `run` labels
+    each row's run, such as its subject, if the design is a study of several.
     """
     chosen = as_estimator(estimator)
     if isinstance(chosen, TermEstimator):
         chosen.check(model)
     rows, seed = as_design(design), resolve_seed(seed)
+    runs, layout = Design.labelled(rows, run), None
+    if runs.num_runs > 1 and not model.independent:
+        if estimator is not None:
+            raise InputError("A study of several runs has one estimator. Leave out estimator=.")
+        rows = (layout := Layout.of(runs)).longest
     runner = Runner(model.simulator, len(rows), max_simulations=max_simulations, n_jobs=n_jobs)
     model.check(runner, rows, split_seed(seed, "checks"))
-    with runner.paying():
-        estimate = chosen.estimate(model, rows, runner, seed)
+    if layout is None:
+        with runner.paying():
+            estimate = chosen.estimate(model, rows, runner, seed)
+    else:
+        reserve = held_out_runs(len(layout), runner.max_simulations)
+        emulator = emulator_for(model, layout, runner, reserve, seed)
+        estimate = judge_study(model, emulator, layout, runner, reserve, seed)[0]
     warn_of_note(estimate)
     return estimate
 
@@ -162,6 +178,7 @@ def held_out_terms(
     seed: int,
     *,
     stops_early: bool = False,
+    spreads: Spreads | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The bound's terms and ceilings, on up to `count` fresh runs.
 
@@ -170,7 +187,7 @@ def held_out_terms(
     seed = split_seed(seed, "held out")
     count = max(_FEWEST_RUNS, min(count, runner.affordable(count)))
     targets = None if getattr(critic, "targets", None) else model.targets
-    judge = Judge(critic, model.prior, targets, design)
+    judge = Judge(critic, model.prior, targets, design, spreads=spreads)
 
     def terms_of(size: int, seed: int) -> tuple[Tensor, Tensor]:
         theta = model.prior.sample(runner.in_time(size, _FEWEST_IN_A_HURRY), seed)

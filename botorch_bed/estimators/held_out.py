@@ -3,19 +3,21 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from botorch_bed.core.clock import OutOfTime, cut_short, seconds_left
+from botorch_bed.core.clock import OutOfTime, cut_short, seconds_left, time_limit
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import CriticFunction
+from botorch_bed.estimators.precision import NUM_EXPERIMENTS, Spreads
 from botorch_bed.estimators.targeted import against_targets
 from botorch_bed.inference.contrast import Contrast, Scorer, can_fit_locally, scorer
 from botorch_bed.inference.normalized import with_density
+from botorch_bed.mi_bounds import ContrastiveSum
 from botorch_bed.models.priors import Prior, Targets
 
 _OUTCOMES_AT_ONCE, _FIRST_AT_ONCE, _FEWEST_AT_ONCE = 250, 48, 16
@@ -56,7 +58,8 @@ def bound_terms(
 class Judge:
     """Scores runs of one design, with as much work as the first few show to be of use.
 
-    Pass `targets` for a critic that scores all of theta when only they are of interest.
+    Pass `targets` for a critic that scores all of theta when only they are of interest. The
+    posteriors of the first runs are added to any `spreads`.
     """
 
     critic: CriticFunction
@@ -65,6 +68,8 @@ class Judge:
     design: Tensor
     sizes: dict[str, int] | None = None  # of its contrasts, once the first runs have set them
     is_lifted: bool = False
+    spreads: Spreads | None = None
+    _latest: tuple[Contrast, ContrastiveSum] = field(init=False, repr=False, default=None)  # type: ignore[assignment]
 
     @torch.no_grad()
     def __call__(self, theta: Tensor, y: Tensor, seed: int) -> tuple[Tensor, Tensor]:
@@ -81,6 +86,8 @@ class Judge:
                     if self.sizes is None
                     else self._terms(block, self.sizes)
                 )
+                if self.spreads is not None and self.spreads.count < NUM_EXPERIMENTS:
+                    self._add_spreads(self.spreads, block)
         except OutOfTime:
             if not results:
                 raise
@@ -99,9 +106,17 @@ class Judge:
     def _terms(self, block: _Block, sizes: dict[str, int]) -> tuple[Tensor, Tensor]:
         score = scorer(self.critic, block.y, self.design)
         contrast = Contrast.draw(score, self.prior, seed=block.seed, local=self._is_local, **sizes)
-        return contrastive_terms(
-            score, contrast, self.targets, block.theta, block.seed, local=self.is_lifted
-        )
+        total = _total(score, contrast, self.targets, block.theta, block.seed, self.is_lifted)
+        self._latest = contrast, total
+        return total.lower(), total.ceilings()
+
+    def _add_spreads(self, spreads: Spreads, block: _Block) -> None:
+        contrast, total = self._latest
+        log_weights = total.others
+        if self.targets is not None:
+            with time_limit(math.inf):
+                log_weights = contrast.weigh(scorer(self.critic, block.y, self.design))
+        spreads.add(contrast, log_weights, block.theta)
 
     def _full_sizes(self, block: _Block) -> dict[str, int]:
         fewest, most = _SHARED_WITH_FITS if self._is_local else _SHARED_ALONE
@@ -177,17 +192,21 @@ def _blocks(y: Tensor, dim: int, *, is_first: bool) -> Iterator[slice]:
 
 
 def contrastive_terms(
+    score: Scorer, contrast: Contrast, targets: Targets | None, truth: Tensor, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Terms of a lower bound for theta, or for any targets, and the ceiling of each."""
+    total = _total(score, contrast, targets, truth, seed, False)
+    return total.lower(), total.ceilings()
+
+
+def _total(
     score: Scorer,
     contrast: Contrast,
     targets: Targets | None,
     truth: Tensor,
     seed: int,
-    *,
-    local: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """Terms of a lower bound for theta, or for any targets, and the ceiling of each."""
+    local: bool,
+) -> ContrastiveSum:
     if targets is None:
-        total = contrast.against(score, truth)
-    else:
-        total = against_targets(score, contrast, targets, truth, seed, local=local)
-    return total.lower(), total.ceilings()
+        return contrast.against(score, truth)
+    return against_targets(score, contrast, targets, truth, seed, local=local)

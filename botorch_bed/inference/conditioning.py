@@ -1,14 +1,12 @@
 """From an observation to a posterior, by the best route that the model allows."""
 
 import warnings
-from dataclasses import dataclass
 from functools import partial
 
-import torch
 from torch import Tensor
 
-from botorch_bed.core.arrays import ArrayLike, as_float64, as_observation
-from botorch_bed.core.errors import BedWarning, InputError
+from botorch_bed.core.arrays import as_observation
+from botorch_bed.core.errors import BedWarning
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.base import Critic, Surrogate
 from botorch_bed.critics.choice import learn_run
@@ -16,49 +14,16 @@ from botorch_bed.inference.by_critic import infer_by_critic
 from botorch_bed.inference.by_emulator import infer_by_emulator, infer_by_run
 from botorch_bed.inference.diagnostics import find_outlier
 from botorch_bed.inference.evidence import Evidence
+from botorch_bed.inference.observation import Observation
 from botorch_bed.inference.posterior import Posterior
 from botorch_bed.models.priors import Prior
-from botorch_bed.models.simulators import Likelihood, Runner, Simulator
+from botorch_bed.models.simulators import Likelihood, Runner
 from botorch_bed.models.simulators.agreement import check_likelihood
 from botorch_bed.models.simulators.checks import check_simulator
 from botorch_bed.models.simulators.independence import couplings_of
-from botorch_bed.space import Design
 
 _PREDICTIVE_RUNS, _FEWEST_PREDICTIVE = 100, 8
 _FIT_RUNS = 15_000
-
-
-@dataclass(frozen=True)
-class Observation:
-    """A design, its `q x m` outcomes, and which of those were not measured."""
-
-    design: Design
-    y: Tensor
-    skipped: Tensor
-
-    @classmethod
-    def checked(
-        cls, simulator: Simulator, design: Design, y: ArrayLike, skipped: ArrayLike | None
-    ) -> "Observation":
-        rows = design.rows
-        num_outcomes, can_fail = simulator.num_outcomes, simulator.on_failure == "missing"
-        if (blanks := simulator.blanks(rows)) is not None:
-            num_outcomes = blanks.shape[1]
-        values = as_observation(y, len(rows), num_outcomes, allow_nan=True)
-        values = values if blanks is None else values.masked_fill(blanks, 0.0)
-        mask = torch.zeros(values.shape, dtype=torch.bool)
-        if skipped is not None:
-            given = as_float64(skipped, "skipped").bool()
-            if given.numel() not in (len(rows), values.numel()):
-                raise InputError(
-                    f"Expected skipped to hold a flag for each of {len(rows)} rows, or for each "
-                    f"outcome, but got shape {tuple(given.shape)}."
-                )
-            mask |= given.reshape(len(rows), -1)
-        if mask.all():
-            raise InputError("Every measurement is marked as skipped. Give at least one outcome.")
-        as_observation(values.masked_fill(mask, 0.0), len(rows), num_outcomes, allow_nan=can_fail)
-        return cls(design, values.masked_fill(mask, torch.nan), mask)
 
 
 def condition(

@@ -65,6 +65,10 @@ class Contrast(NamedTuple):
         own = prior.warp.inverse(warped.clamp(-_FURTHEST_DRAW, _FURTHEST_DRAW))
         return cls(prior, shared, fits, own)
 
+    @property
+    def freedom(self) -> int:
+        return _freedom(self.prior)
+
     def against(self, score: Scorer, truth: Tensor) -> ContrastiveSum:
         """The sum that contrasts `n x p` true thetas with these draws."""
         joint = score(truth[:, None]).double()[:, 0]

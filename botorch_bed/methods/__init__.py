@@ -16,6 +16,7 @@ from botorch_bed.methods.recipes import (
     Recipe,
     RegressionDesign,
 )
+from botorch_bed.methods.study import CostedDesign, StudyDesign
 from botorch_bed.mi_bounds import BOUNDS
 from botorch_bed.optim import OPTIMIZERS, Optimizer
 
@@ -58,6 +59,7 @@ __all__ = [
     "SAGABED",
     "Auto",
     "Checkpoint",
+    "CostedDesign",
     "CoupledDesign",
     "EmulatorDesign",
     "EvenDesign",
@@ -71,6 +73,7 @@ __all__ = [
     "RandomDesign",
     "Recipe",
     "RegressionDesign",
+    "StudyDesign",
     "Task",
     "as_method",
 ]

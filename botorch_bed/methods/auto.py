@@ -19,6 +19,7 @@ from botorch_bed.methods.recipes import (
     LikelihoodDesign,
     RegressionDesign,
 )
+from botorch_bed.methods.study import CostedDesign, StudyDesign
 
 # Of the time that the emulator's start took. With less, a half-trained critic would spoil it.
 _TIME_TO_CLIMB = 2.0
@@ -35,7 +36,8 @@ class Auto:
     Independent rows get a `regression` if seeds share noise, and otherwise an `emulator`. Coupled
     rows get an emulator of `whole_runs` if their noise is about normal, and otherwise `coupled`.
     `laplace` serves designs of many variables, and rows that drive the system, if seeds share
-    noise. Those three are passed over if they are `None`.
+    noise. Those three are passed over if they are `None`. Several runs make a `study`, and so do
+    coupled rows under a cost; independent ones are then `costed`.
     """
 
     likelihood: LikelihoodDesign = LikelihoodDesign()
@@ -44,8 +46,14 @@ class Auto:
     regression: RegressionDesign | None = RegressionDesign()
     laplace: LaplaceDesign | None = LaplaceDesign()
     whole_runs: CoupledDesign | None = CoupledDesign()
+    study: StudyDesign = StudyDesign()
+    costed: CostedDesign = CostedDesign()
 
     def search(self, task: Task) -> Found:
+        if task.study is not None or (task.cost is not None and not task.is_independent()):
+            return self.study.search(task)
+        if task.cost is not None:
+            return self.costed.search(task)
         if task.model.free_likelihood is not None:
             start = self._by_differences(task) if self._is_large(task) else None
             return self.likelihood.search(task, start)

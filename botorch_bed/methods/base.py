@@ -49,7 +49,7 @@ def run(
     ends, objective = optimizer.search(acquisition, task, torch.stack([s.design for s in starts]))
     finalists = ends if keep is None else torch.cat([keep.design[None], ends])
     if task.compares and settle and not acquisition.is_local:
-        design = _best_and_compared(objective, finalists)
+        design = best_and_compared(objective, finalists)
     else:
         design = finalists[objective.best_of(finalists)]
     name = next((start.method for start in starts if torch.equal(start.design, design)), name)
@@ -57,7 +57,7 @@ def run(
     return Found(sorted_design(task.space, design) if objective.adds_up else design, name, critic)
 
 
-def _best_and_compared(objective: Objective, finalists: Tensor) -> Tensor:
+def best_and_compared(objective: Objective, finalists: Tensor) -> Tensor:
     """The best of them. The task gets a note if an even or a random design seems as good."""
     task, space = objective.task, objective.task.space
     finalists = finalists[:1] if (finalists == finalists[0]).all() else finalists
@@ -67,7 +67,8 @@ def _best_and_compared(objective: Objective, finalists: Tensor) -> Tensor:
     }
     if objective.adds_up:
         plain = {k: Blocks.thinned(space, d, _MOST_COMPARED).design() for k, d in plain.items()}
-    terms = objective.judged(torch.cat([finalists, torch.stack(list(plain.values()))]))
+    others = [design.expand_as(finalists[0]) for design in plain.values()]
+    terms = objective.judged(torch.cat([finalists, torch.stack(others)]))
     best, task.note = objective.best_by(terms[: len(finalists)]), ""
     for name, theirs in zip(plain, terms[len(finalists) :], strict=True):
         lead = (terms[best] - theirs).double()

@@ -3,9 +3,13 @@
 import math
 import time
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
+
+import numpy as np
+from torch import Tensor
 
 from botorch_bed.core.arrays import ArrayLike
 from botorch_bed.core.clock import OutOfTime, time_limit
@@ -15,20 +19,34 @@ from botorch_bed.core.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.core.progress import Progress
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.core.threads import one_thread
-from botorch_bed.critics.base import Critic, Surrogate
-from botorch_bed.estimators.estimation import (
-    held_out_size,
-    held_out_terms,
-    learn_critic,
-    warn_of_note,
+from botorch_bed.critics.base import Surrogate
+from botorch_bed.estimators.assessment import Assessment
+from botorch_bed.estimators.estimation import held_out_size, warn_of_note
+from botorch_bed.estimators.study import held_out_runs
+from botorch_bed.methods import (
+    Auto,
+    EvenDesign,
+    Found,
+    Method,
+    RandomDesign,
+    StudyDesign,
+    Task,
+    as_method,
 )
-from botorch_bed.estimators.held_out import summarize
-from botorch_bed.methods import Found, Method, Task, as_method
+from botorch_bed.methods.improvement import (
+    KEPT_SHARE,
+    NO_IMPROVEMENT,
+    Improvement,
+    against_start,
+    checked_start,
+    judged,
+)
 from botorch_bed.methods.result import DesignResult
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.witness import Recorder
 from botorch_bed.space import DesignSpace, as_space
+from botorch_bed.space.study import Cost, Runs, Study
 
 # Shares of max_seconds: by which open-ended methods wind up, and at which any search is abandoned.
 _PACED_SHARE, _SEARCH_SHARE = 0.7, 0.8
@@ -53,13 +71,18 @@ def optimize_design(
     progress: bool = True,
     max_seconds: float | None = None,
     cache: str | Path | None = None,
+    runs: Runs | None = None,
+    given: Mapping[str, ArrayLike] | None = None,
+    cost: Callable[[np.ndarray], float] | None = None,
+    max_cost: float | None = None,
+    start: ArrayLike | None = None,
 ) -> DesignResult:
     """Find the q measurements that are expected to teach the most.
 
     Args:
         model: The simulator and the prior.
         space: `2 x d` bounds, or a `DesignSpace`.
-        q: The number of measurements.
+        q: The number of measurements, in each run if there are several. With a cost, the most.
         method: A name from `methods.METHODS`, or a configured method.
         max_simulations: A limit on runs of one theta through q rows, every one included.
         seed: With the same seed, the result repeats exactly, for any `n_jobs`.
@@ -67,6 +90,10 @@ def optimize_design(
         progress: Whether to show progress: a bar, or a few lines where there is no terminal.
         max_seconds: A limit on the whole call. `result.timed_out` says if it cut the work short.
         cache: A folder in which simulations are kept, so that the same call resumes.
+        runs: The number of runs, such as subjects, in each group. A plain 3 means `[1, 1, 1]`.
+        given: Values that are not chosen, by variable: one for each group, or for each run.
+        cost: A function of all of the design's rows as an array, which must not pass `max_cost`.
+        start: A design of your own, `q x d` or `groups x q x d`. The result is never worse.
 
     Ctrl-C returns the best design so far.
     """
@@ -77,7 +104,11 @@ def optimize_design(
             "SimulatorModel.from_numpy(simulator, prior)."
         )
     space, q, searcher = as_space(space), check_count("q", q, MAX_MEASUREMENTS), as_method(method)
-    space.check(q)
+    study, price = None, Cost.checked(cost, max_cost)
+    if runs is not None or given or space.per_run:
+        study = Study.checked(1 if runs is None else runs, given, space, q)
+        space = space.with_per_run(study.given_columns)
+    _check_request(space, q, searcher, study, price)
     recorder = Recorder(model.simulator)
     paced = _PACED_SHARE * seconds if seconds < math.inf else None
     with Progress("Designing", "simulations", progress) as shown:
@@ -91,10 +122,14 @@ def optimize_design(
             on_progress=shown.advance,
         )
         reserve = held_out_size(q, runner.max_simulations)
+        if study is not None:
+            reserve = held_out_runs(study.num_runs, runner.max_simulations)
         task = Task(
             model, space, q, runner, runner.resolve_seed(seed), reserve, paced, shown, began
         )
-        task.compares = True
+        task.compares, task.study, task.cost = True, study, price
+        task.plain_design()  # refuses a cost that no design meets
+        task.start = None if start is None else checked_start(start, task)
         try:
             with runner.paying():
                 result = _search_and_judge(task, searcher, seconds)
@@ -124,71 +159,105 @@ def search(task: Task, method: Method) -> Found:
     return method.search(task)
 
 
+def _check_request(
+    space: DesignSpace, q: int, method: Method, study: Study | None, cost: Cost | None
+) -> None:
+    space.check(q)
+    if cost is not None and space.couples_rows:
+        raise InputError(
+            "With a cost the number of rows varies, so the space cannot have total_constraints. "
+            "Make the cost infinite where they are broken."
+        )
+    takes_both = isinstance(method, Auto | StudyDesign)
+    if not takes_both and (cost or (study and not isinstance(method, EvenDesign | RandomDesign))):
+        raise InputError(
+            f"{type(method).__name__} designs one run of q rows. With runs, per_run or a cost, "
+            'use method="auto".'
+        )
+
+
 def _search_and_judge(task: Task, method: Method, seconds: float) -> DesignResult:
     def after(share: float) -> float:
         return task.began + share * seconds - time.perf_counter()
 
-    with time_limit(after(_SEARCH_SHARE)) as searching:
+    has_rival = task.start is not None and task.study is None
+    kept = int(has_rival * KEPT_SHARE * (task.runner.max_simulations or 0))
+    with time_limit(after(_SEARCH_SHARE)) as searching, task.runner.keeping(kept):
         try:
             found, finished = search(task, method), True
         except OutOfTime:
             found, finished = _best_so_far(task), False
+    if not task.affords(found.design):  # rounding to the space's dtype took it over
+        found = Found(_within_cost(task), found.method)
+    improvement = None if task.start is None else NO_IMPROVEMENT
     with time_limit(after(1.0), _GRACE) as judging:
         try:
-            eig, critic = _judge(task, found)
+            if task.start is None or found.design is task.start:
+                verdict = judged(task, found)
+            else:
+                found, verdict, improvement = against_start(task, found)
         except (OutOfTime, BudgetError):
             if not (searching.was_reached or judging.was_reached):
                 raise
-            eig, critic = _UNJUDGED, None
-    timed_out = searching.was_reached or judging.was_reached
+            verdict = Assessment(_UNJUDGED, None, None)
+            found = found if task.start is None else Found(task.start, "start")
+    timed_out, eig, critic = searching.was_reached or judging.was_reached, *verdict[:2]
     if timed_out and not eig.saturated:
         # No EIG is below 0, so that is the better bound.
         eig = replace(eig, note=_MORE_TIME) if eig.value > 0 else _UNJUDGED
     if not finished and isinstance(critic, Surrogate) and critic.by_row:
         critic = None  # the rows of this design were never tested for independence
-    return _result(task, found._replace(critic=critic), eig, timed_out=timed_out)
+    result = _result(task, found._replace(critic=critic), eig, improvement)
+    return replace(result, timed_out=timed_out, spreads=verdict.precision)
+
+
+def _within_cost(task: Task) -> Tensor:
+    designs = (point.design for point in reversed(task.history) if task.affords(point.design))
+    return next(designs, task.plain_design())
 
 
 def _best_so_far(task: Task) -> Found:
+    """Until it has been judged against the user's start, nothing is known to be better."""
+    if task.start is not None:
+        return Found(task.start, "start")
     if not task.history:
-        return Found(task.space.evenly_spaced(task.q), "even")
+        return Found(task.plain_design(), "even" if task.cost is None else "cheapest")
     return Found(task.history[-1].design, task.leader, task.critic)
-
-
-def _judge(task: Task, found: Found) -> tuple[Estimate, Critic | None]:
-    model, runner, critic = task.model, task.runner, found.critic
-    rows = task.space.export(found.design).to(found.design)
-    if critic is None and model.free_likelihood is None:
-        critic = learn_critic(model, rows, runner, task.reserve, task.seed)
-    scorer = model.free_likelihood or critic
-    assert scorer is not None
-    terms = held_out_terms(model, scorer, rows, runner, task.reserve, task.seed, stops_early=True)
-    return summarize(*terms), critic
 
 
 def _interrupted(task: Task) -> DesignResult:
     note = "The run was interrupted, so this is only the search's own guess. Call estimate_eig."
     found, eig = _best_so_far(task), replace(task.history[-1].estimate, note=note)
-    return _result(task, found._replace(critic=None), eig, interrupted=True)
+    improvement = None if task.start is None else NO_IMPROVEMENT
+    result = _result(
+        task, found._replace(critic=None), _UNJUDGED if improvement else eig, improvement
+    )
+    return replace(result, interrupted=True)
 
 
 def _result(
-    task: Task, found: Found, eig: Estimate, *, interrupted: bool = False, timed_out: bool = False
+    task: Task, found: Found, eig: Estimate, improvement: Improvement | None
 ) -> DesignResult:
+    design = task.design_of(found.design).rows
+    history = task.history
+    if task.study is not None:
+        history = [point._replace(design=task.design_of(point.design).rows) for point in history]
     return DesignResult(
-        task.space.export(found.design),
+        design.to(task.space.device, task.space.dtype),
         eig,
         task.runner.num_simulations,
         found.method,
         task.seed,
-        interrupted,
+        False,
         task.model,
         task.space,
         found.critic,
-        task.history,
-        timed_out,
+        history,
         pilot=task.pilot,
-        note=task.note,
+        note="" if found.method == "start" else task.note,
+        study=task.study,
+        cost=task.cost and task.cost(design),
+        improvement=improvement,
     )
 
 

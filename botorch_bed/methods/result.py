@@ -5,34 +5,42 @@ import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pandas as pd
 import torch
 from torch import Tensor
 
-from botorch_bed.core.arrays import ArrayLike
+from botorch_bed.core.arrays import ArrayLike, as_design
 from botorch_bed.core.errors import BedWarning, InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.limits import check_count
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic
-from botorch_bed.estimators.estimation import held_out_size, held_out_terms, learn_critic
+from botorch_bed.estimators.assessment import assess_afresh, precision_of
+from botorch_bed.estimators.estimation import held_out_terms, learn_critic
 from botorch_bed.estimators.held_out import summarize
+from botorch_bed.estimators.precision import Precision
+from botorch_bed.estimators.study import calibrate_study
 from botorch_bed.inference import Calibration, Posterior
 from botorch_bed.inference.calibration import calibrate
 from botorch_bed.methods import Checkpoint
+from botorch_bed.methods.description import describe
+from botorch_bed.methods.improvement import Improvement
 from botorch_bed.methods.storage import another_model, read_result, write_result
+from botorch_bed.methods.windows import sampling_windows
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
 from botorch_bed.models.simulators.pilot import Pilot
 from botorch_bed.models.simulators.witness import Recorder, Witness
 from botorch_bed.space import Design, DesignSpace
+from botorch_bed.space.study import Study
 
 _RUNS_TO_RECHECK = 200
 # A bound from fresh runs must differ from the saved one by this many standard errors, and nats.
 _BEYOND_CHANCE, _LEAST_CHANGE = 5.0, 0.15
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class DesignResult:
     """What `optimize_design` returns.
 
@@ -40,6 +48,9 @@ class DesignResult:
     the run was `interrupted`. `method` names the method that ran, and `timed_out` says that
     `max_seconds` cut it short. `witness` has the runs by which its simulator is known again.
     `pilot` says what pilot runs found, and `note` if a plain design seems as good.
+
+    In a `study`, `design` has every run's rows, run after run. `cost` is the design's, if there was
+    a limit on that, and `improvement` is over any start.
     """
 
     design: Tensor
@@ -48,19 +59,55 @@ class DesignResult:
     method: str
     seed: int
     interrupted: bool
-    model: SimulatorModel = field(repr=False)
-    space: DesignSpace = field(repr=False)
-    critic: Critic | None = field(repr=False)
-    history: list[Checkpoint] = field(repr=False)
+    model: SimulatorModel
+    space: DesignSpace
+    critic: Critic | None
+    history: list[Checkpoint]
     timed_out: bool = False
-    witness: Witness | None = field(default=None, repr=False)
+    witness: Witness | None = None
     pilot: Pilot = field(default_factory=Pilot)
     note: str = ""
+    study: Study | None = None
+    cost: float | None = None
+    improvement: Improvement | None = None
+    spreads: Precision | None = None
 
     @property
     def run(self) -> Tensor:
-        """The run of each row of `design`, counting from 0. All are one run of the simulator."""
-        return Design.one_run(self.design).run.to(self.design.device)
+        """The run of each row of `design`, counting from 0."""
+        return self._runs.run.to(self.design.device)
+
+    @property
+    def schedules(self) -> Tensor:
+        """`groups x q x d`: what the first run of each group does. Only given values differ."""
+        study = self.study or Study((1,))
+        return self.design.unflatten(0, (study.num_runs, -1))[study.firsts.to(self.design.device)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Every measurement: its group and its run, counting from 0, and the variables by name."""
+        run = self._runs.run
+        table = pd.DataFrame(self.space.labels(self.design), columns=list(self.space.names))
+        table.insert(0, "run", run.numpy(), allow_duplicates=True)
+        table.insert(0, "group", (self.study or Study((1,))).group[run].numpy(), True)
+        return table
+
+    @one_thread()
+    def precision(self) -> pd.DataFrame:
+        """As `expected_precision` gives it. It runs simulations only if the final estimate did not
+        work it out."""
+        if self.spreads is None:
+            runner = Runner(self.model.simulator, len(self.design))
+            self.spreads = precision_of(self.model, self._runs, runner, self.seed)
+        return self.spreads.frame()
+
+    @one_thread()
+    def windows(self, loss: float = 0.02, variable: str | None = None) -> pd.DataFrame:
+        """How far each measurement's `variable`, by default the first that varies in a run, may
+        slip. If all slip at once, each within its window, at most about `loss` of the EIG goes."""
+        return sampling_windows(self, loss, variable)
+
+    def __repr__(self) -> str:
+        return describe(self)
 
     @one_thread()
     def posterior(
@@ -68,6 +115,7 @@ class DesignResult:
         y: ArrayLike,
         design: ArrayLike | None = None,
         *,
+        run: ArrayLike | None = None,
         skipped: ArrayLike | None = None,
         seed: int | None = None,
         max_simulations: int | None = None,
@@ -76,13 +124,20 @@ class DesignResult:
         """The belief about theta, given an outcome for each row of the design.
 
         Pass `design` if what was done differs from the plan, and `skipped` to flag outcomes that
-        were not measured. The critic is checked on a few simulations near the posterior, and
-        trained further there if it needs it.
+        were not measured. In a study that then has other rows, `run` labels the run of each. The
+        critic is checked on a few simulations near the posterior, and trained further there if it
+        needs it.
         """
         plan = self.design.to("cpu", torch.float64)
-        observation = self.model.check_observation(
-            plan if design is None else design, y, skipped, self.space.dim
-        )
+        rows = plan if design is None else as_design(design, self.space.dim)
+        if run is None and self._runs.num_runs > 1:
+            if len(rows) != len(plan):
+                raise InputError(
+                    f"The study has {len(plan)} measurements, but this design has {len(rows)}. "
+                    "Pass run=, with the run or the subject of each row."
+                )
+            run = self.run
+        observation = self.model.check_observation(rows, y, skipped, self.space.dim, run)
         runner = Runner(
             self.model.simulator,
             len(observation.design),
@@ -101,7 +156,8 @@ class DesignResult:
             )
             return self.model.infer(runner, observation, None, seed)[0]
         model = self.model.remembering(self.critic)
-        if as_planned and model.free_likelihood is None and not observation.skipped.any():
+        is_plain = not (observation.skipped.any() or observation.is_censored or self.study)
+        if as_planned and is_plain and run is None and model.free_likelihood is None:
             return model.infer(runner, observation, self._critic_of_theta(runner, seed), seed)[0]
         return model.infer(runner, observation, None, seed)[0]
 
@@ -116,7 +172,12 @@ class DesignResult:
         """Simulate experiments with this design, and rank each true theta in its posterior."""
         design, seed = self.design.to("cpu", torch.float64), resolve_seed(seed)
         runner = Runner(self.model.simulator, len(design), max_simulations=max_simulations)
-        theta = self.model.prior.sample(check_count("num_experiments", num_experiments), seed)
+        count = check_count("num_experiments", num_experiments)
+        if self.study is not None:
+            return calibrate_study(
+                self.model.remembering(self.critic), self._runs, runner, count, seed
+            )
+        theta = self.model.prior.sample(count, seed)
         y = runner.run(theta, design, split_seed(seed, "calibration"))
         critic = self.model.free_likelihood or self._critic_of_theta(runner, seed)
         return calibrate(critic, self.model.prior, design, theta, y, seed)
@@ -133,6 +194,10 @@ class DesignResult:
             change = self._find_change(runner, thorough=True)
         if change is not None:
             raise another_model(folder, f"its simulator is not this one, since {change}")
+
+    @property
+    def _runs(self) -> Design:
+        return (self.study or Study((1,))).design(self.design.to("cpu", torch.float64))
 
     def _warn_if_far_outside(self, design: Tensor) -> None:
         low, high = torch.cat([self.space.bounds, self.space.fixed]).aminmax(dim=0)
@@ -169,24 +234,16 @@ class DesignResult:
         return f"its EIG of {self.eig.value:.2f} nats now comes out as {now.value:.2f}"
 
     def _reestimated(self) -> "DesignResult":
-        model, design, recorder = (
-            self.model,
-            self.design.to("cpu", torch.float64),
-            Recorder(self.model.simulator),
-        )
-        runner = Runner(model.simulator, len(design), recorder=recorder)
-        count = held_out_size(len(design), None)
-        model.check(runner, design, split_seed(self.seed, "checks"))
-        critic = (
-            None if model.free_likelihood else learn_critic(model, design, runner, count, self.seed)
-        )
-        scorer = model.free_likelihood or critic
-        assert scorer is not None
+        recorder, is_study = Recorder(self.model.simulator), self.study is not None
+        runner = Runner(self.model.simulator, len(self.design), recorder=recorder)
+        verdict = assess_afresh(self.model, self._runs, runner, self.seed, is_study=is_study)
         return replace(
             self,
-            eig=summarize(*held_out_terms(model, scorer, design, runner, count, self.seed)),
+            eig=verdict.eig,
             num_simulations=self.num_simulations + runner.num_simulations,
-            critic=critic,
+            critic=verdict.critic,
+            spreads=verdict.precision,
+            improvement=None,
             witness=recorder.witness(),
         )
 

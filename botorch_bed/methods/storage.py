@@ -18,19 +18,23 @@ from botorch_bed.core.seeding import seeded
 from botorch_bed.critics import Critic
 from botorch_bed.critics.kinds import class_of, kind_of
 from botorch_bed.critics.regression import Regression
+from botorch_bed.estimators.precision import Precision
 from botorch_bed.methods import Checkpoint
+from botorch_bed.methods.improvement import Improvement
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Job
 from botorch_bed.models.simulators.pilot import Pilot
 from botorch_bed.models.simulators.witness import Sample, Witness
 from botorch_bed.space import DesignSpace
+from botorch_bed.space.study import Study
 
 if TYPE_CHECKING:
     from botorch_bed.methods.result import DesignResult
 
-ENVELOPE = Envelope(2, "Restore it from a copy, or run the design again.")
+ENVELOPE = Envelope(3, "Restore it from a copy, or run the design again.")
 RECORD = "result.json"
-_PLAIN_FIELDS = ("num_simulations", "method", "seed", "interrupted", "timed_out", "note")
+_PLAIN_FIELDS = ("num_simulations", "method", "seed", "interrupted", "timed_out", "note", "cost")
+_SINCE_VERSION_3 = ("study", "cost", "improvement", "precision")
 _MOST_SAVED_VALUES = 2_000_000
 _NUM_LANDMARKS = 32
 
@@ -55,6 +59,9 @@ def result_files(folder: Path, result: "DesignResult") -> dict[Path, bytes]:
         "design": result.design.tolist(),
         "eig": asdict(result.eig),
         "pilot": asdict(result.pilot),
+        "study": result.study and result.study.to_dict(),
+        "improvement": result.improvement and asdict(result.improvement),
+        "precision": result.spreads and asdict(result.spreads),
         "space": result.space.to_dict(),
         "model": _describe(result.model) | {"landmarks": _landmarks(result.model)},
         "critic": None if critic is None else _describe_critic(critic),
@@ -101,10 +108,14 @@ def read_result(folder: Path, model: SimulatorModel, *, design_only: bool) -> di
     if not design_only:
         _check_prior(record["model"], model, folder)
         critic = record["critic"] and _rebuild_critic(record["critic"], tensors, model, folder)
+    gain = record["improvement"]
     return {name: record[name] for name in _PLAIN_FIELDS} | {
         "design": torch.tensor(record["design"], dtype=space.dtype),
         "eig": Estimate(**record["eig"]),
         "pilot": Pilot(**record["pilot"]),
+        "study": record["study"] and Study.from_dict(record["study"], space.dim),
+        "improvement": gain and Improvement(Estimate(**gain["nats"]), gain["share_saved"]),
+        "spreads": record["precision"] and Precision(**record["precision"]),
         "model": model,
         "space": space,
         "critic": critic,
@@ -137,7 +148,7 @@ def _parse(folder: Path, content: bytes) -> dict[str, Any]:
     if version == 1:
         record |= {"timed_out": False, "witness": None}
         record["model"]["landmarks"] = None
-    return {"pilot": {}, "note": ""} | record
+    return {"pilot": {}, "note": ""} | dict.fromkeys(_SINCE_VERSION_3) | record
 
 
 def _describe_critic(critic: Critic) -> dict[str, Any]:

@@ -4,9 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from botorch_bed.core.arrays import ArrayLike
 from botorch_bed.core.errors import InputError
 
 
@@ -37,6 +40,22 @@ class Design:
         """Each row as a run of its own."""
         return cls(rows, torch.arange(len(rows)))
 
+    @classmethod
+    def labelled(cls, rows: Tensor, run: ArrayLike | None) -> Self:
+        """With a user's label for each row's run, such as a subject's name; by default, one run."""
+        if run is None:
+            return cls.one_run(rows)
+        labels = np.asarray(run.cpu() if isinstance(run, Tensor) else run, dtype=object)
+        if labels.size != len(rows):
+            raise InputError(
+                f"Expected run to hold a label for each of the {len(rows)} rows, such as its "
+                f"subject, but got shape {labels.shape}."
+            )
+        codes = pd.factorize(labels.ravel())[0]
+        if (codes < 0).any():
+            raise InputError(f"Row {codes.argmin()} has no run. Give every row its run's label.")
+        return cls(rows, torch.from_numpy(codes).long())
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -60,6 +79,13 @@ class Design:
         for index, label in enumerate(self.run.tolist()):
             members[label].append(index)
         return [torch.tensor(indices) for indices in members.values()]
+
+    def side_by_side(self) -> tuple[Tensor, Tensor]:
+        """`N x L` indices of each run's rows, and which are its own. A short run repeats them."""
+        groups = self.groups()
+        places = torch.arange(max(map(len, groups)))
+        index = torch.stack([group[places % len(group)] for group in groups])
+        return index, places < torch.tensor([len(group) for group in groups])[:, None]
 
     def cuts_a_run(self, chosen: Tensor) -> bool:
         """Whether these flags choose some of a run's rows and not the others."""

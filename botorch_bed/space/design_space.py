@@ -20,7 +20,7 @@ from botorch_bed.space.parsing import Keys, Levels
 from botorch_bed.space.pool import Pool
 from botorch_bed.space.rules import Rules
 
-ENVELOPE = Envelope(1, "Restore it from a copy.", key="version")
+ENVELOPE = Envelope(2, "Restore it from a copy.", key="version")
 Constraints = LinearConstraint | Iterable[LinearConstraint]
 
 
@@ -37,6 +37,7 @@ class DesignSpace:
         min_gap: the least difference between any two rows; {name: gap} for several variables.
         row_constraints, total_constraints: `LinearConstraint`s on each row, and on their sum.
         fixed: measurements already decided. They count towards q and come first in every design.
+        per_run: the variables, such as a dose, that have one value in all the rows of a run.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class DesignSpace:
         row_constraints: Constraints = (),
         total_constraints: Constraints = (),
         fixed: ArrayLike = None,
+        per_run: Keys = (),
     ) -> None:
         dtype, self._device = _precision_of(bounds)
         variables = parsing.parse_variables(
@@ -65,6 +67,7 @@ class DesignSpace:
             parsing.parse_fixed(fixed, variables),
             dtype,
         )
+        self._per_run = parsing.parse_per_run(per_run, self._rules)
 
     @classmethod
     def from_candidates(cls, rows: ArrayLike, replace: bool = False, **settings: Any) -> Self:
@@ -119,6 +122,15 @@ class DesignSpace:
         return [c.name for c in self._rules.variables.columns if c.log]
 
     @property
+    def per_run(self) -> list[str]:
+        """The names of the variables that have one value in all the rows of a run."""
+        return [self.names[j] for j in self._per_run]
+
+    @property
+    def is_per_run(self) -> Tensor:
+        return torch.tensor([j in self._per_run for j in range(self.dim)])
+
+    @property
     def continuous(self) -> Tensor:
         """For each variable, whether it can move smoothly. A constant cannot."""
         variables = self._rules.variables
@@ -150,6 +162,12 @@ class DesignSpace:
         """A copy with these rows fixed too, after those that are fixed already."""
         more = parsing.parse_fixed(rows, self._rules.variables)
         return self._with(fixed=np.vstack([self._rules.fixed, more]))
+
+    def with_per_run(self, names: Iterable[str | int]) -> Self:
+        """A copy in which these variables too have one value in all the rows of a run."""
+        space = self._with()
+        space._per_run = parsing.parse_per_run([*self._per_run, *names], self._rules)
+        return space
 
     def without_fixed(self) -> Self:
         """A copy with no fixed rows."""
@@ -214,7 +232,9 @@ class DesignSpace:
     def is_feasible(self, design: ArrayLike) -> bool:
         rules, rows = self._rules, parsing.parse_rows(design, self.dim, "the design")
         head, free = rows[: len(rules.fixed)], rows[len(rules.fixed) :]
-        return np.array_equal(rules.cast(head), rules.cast(rules.fixed)) and rules.holds(free)
+        is_tied = (rules.cast(rows) == rules.cast(rows[:1]))[:, self._per_run].all()
+        has_fixed = np.array_equal(rules.cast(head), rules.cast(rules.fixed))
+        return bool(is_tied and has_fixed and rules.holds(free))
 
     def allows(self, others: ArrayLike, rows: ArrayLike, copies: int = 1) -> Tensor:
         """For each of G rows, whether `copies` of it and `others` obey gaps, pool and totals.
@@ -260,6 +280,7 @@ class DesignSpace:
             "row_constraints": rules.row.to_list(),
             "total_constraints": rules.total.to_list(),
             "fixed": rules.fixed.tolist(),
+            "per_run": self.per_run,
             "pool": rules.pool and {"rows": rules.pool.to_list(), "replace": rules.pool.replace},
         }
         return ENVELOPE.wrap(settings)
@@ -324,7 +345,7 @@ class DesignSpace:
         return q - num_fixed
 
     def _complete(self, free: np.ndarray) -> Tensor:
-        rows = feasibility.project(self._rules, free)
+        rows = feasibility.project_run(self._rules, free, self._per_run)
         return torch.from_numpy(np.concatenate([self._rules.fixed, rows]))
 
 

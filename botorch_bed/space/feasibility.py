@@ -1,6 +1,8 @@
 """Finding feasible rows, or the reason why there are none."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from botorch_bed.space import pool_projection, projection
 from botorch_bed.space.rules import Rules
 from botorch_bed.space.sampling import even_rows
 from botorch_bed.space.snapping import snap
+from botorch_bed.space.variables import Variables
+
+_MOST_SETTINGS = 12
 
 
 def project(rules: Rules, target: np.ndarray) -> np.ndarray:
@@ -27,6 +32,34 @@ def project(rules: Rules, target: np.ndarray) -> np.ndarray:
         f"Found no design of {len(rules.fixed) + len(target)} measurements that obeys all of these "
         f"at once: {'; '.join(_describe(rules))}. Loosen one of them, or change q."
     )
+
+
+def project_run(rules: Rules, target: np.ndarray, per_run: list[int]) -> np.ndarray:
+    """The same, with one value in each of these columns: that of a fixed row, or of a free one."""
+    rows = project(rules, target)
+    whole = np.concatenate([rules.fixed, rows])[:, per_run]
+    if (whole == whole[:1]).all():
+        return rows
+    others = snap(rules, np.vstack([rows.mean(0), even_rows(rules, _MOST_SETTINGS)]))[:, per_run]
+    for values in whole[:1] if len(rules.fixed) else np.vstack([whole[:1], others]):
+        pinned = _pinned(rules, dict(zip(per_run, values, strict=True)))
+        if pinned.pool is None or len(pinned.pool.rows):
+            with suppress(InputError):
+                if pinned.holds(found := project(pinned, pinned.variables.clip(rows))):
+                    return found
+    raise InputError(
+        f"Found no run of {len(whole)} measurements with one value of "
+        f"{[rules.variables.names[j] for j in per_run]} that obeys all of these: "
+        f"{'; '.join(_describe(rules))}. Loosen one of them, or change q."
+    )
+
+
+def _pinned(rules: Rules, values: dict[int, float]) -> Rules:
+    columns, pool = list(rules.variables.columns), rules.pool
+    for j, value in values.items():
+        columns[j] = replace(columns[j], low=value, high=value, choices=())
+        pool = pool and pool.restocked(np.where(pool.rows[:, j] == value, pool.stock, 0))
+    return replace(rules, variables=Variables(columns), pool=pool)
 
 
 def _starts(rules: Rules, target: np.ndarray) -> Iterator[np.ndarray]:

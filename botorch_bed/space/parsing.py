@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,6 +14,9 @@ from botorch_bed.core.arrays import ArrayLike, as_float64
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import MAX_DESIGN_VARIABLES, check_count
 from botorch_bed.space.variables import Variable, Variables
+
+if TYPE_CHECKING:
+    from botorch_bed.space.rules import Rules
 
 Key = str | int
 Keys = Key | Iterable[Key]
@@ -107,6 +110,20 @@ def parse_gaps(min_gap: float | Mapping[Any, float] | None, variables: Variables
         if gap.item() > 0:
             gaps[j] = gap.item()
     return dict(sorted(gaps.items()))
+
+
+def parse_per_run(keys: Keys, rules: "Rules") -> list[int]:
+    names = rules.variables.names
+    columns = sorted(set(_columns_of(keys, names, "per_run")))
+    for j in columns:
+        if j in rules.gap_sizes:
+            raise InputError(f"{names[j]!r} has one value in a run, so it cannot have a gap.")
+        if len(np.unique(rules.fixed[:, j])) > 1:
+            raise InputError(
+                f"{names[j]!r} has one value in a run, but the fixed rows have "
+                f"{rules.fixed[:, j].tolist()}. Give them all the same."
+            )
+    return columns
 
 
 def parse_rows(rows: ArrayLike, dim: int | None, what: str) -> np.ndarray:

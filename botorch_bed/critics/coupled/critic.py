@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from botorch_bed.critics.coupled.network import CoupledEmulator
-from botorch_bed.critics.coupled.separation import fisher_information
+from botorch_bed.critics.coupled.network import CoupledEmulator, fisher_information
 from botorch_bed.critics.row import STEP, RatioCritic
 
 

@@ -1,21 +1,20 @@
 """The coupled emulator: a normal distribution of all of a run's outcomes."""
 
-import copy
 import math
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from botorch_bed.core.seeding import generator, split_seed
+from botorch_bed.core.seeding import generator
 from botorch_bed.core.warp import Warp
-from botorch_bed.critics.base import DrawRows, Surrogate
-from botorch_bed.critics.coupled.runs import Runs, cut
+from botorch_bed.critics.cells import Cells
+from botorch_bed.critics.coupled.runs import Runs
+from botorch_bed.critics.coupled.surrogate import Informer, RunSurrogate
+from botorch_bed.critics.criterion import STEP
 from botorch_bed.critics.emulator.trunk import Trunk
 from botorch_bed.critics.features import num_row_features, row_features
 from botorch_bed.critics.fitting import fit_network
-from botorch_bed.models.priors import Prior
-from botorch_bed.models.simulators import Runner
 from botorch_bed.space import DesignSpace
 
 MOST_VALUES = 64  # in a run: the work grows with their cube
@@ -26,10 +25,9 @@ _LEAST_OWN_SHARE = 1e-4  # of the variance, which keeps it invertible
 _JITTER = 0.35  # of a count's step: its density must not get narrower than that
 _WINDOW, _VALUES_IN_A_BATCH = 12, 768
 _ENTRIES_AT_ONCE = 1_000_000
-_REFINE_STEPS, _REFINE_RATE = 500, 2e-3
 
 
-class CoupledEmulator(Surrogate, Trunk):
+class CoupledEmulator(RunSurrogate, Trunk):
     """A network gives each measurement a mean, and its part in three kinds of noise.
 
     They are noise of its own; a few effects that the whole run shares; and a path, whose
@@ -37,8 +35,6 @@ class CoupledEmulator(Surrogate, Trunk):
     If rows are `driven`, the network also sees those before each row, and holds for one length.
     A row may have `copies` of its outcome, such as subjects, which are independent given theta.
     """
-
-    takes_gaps = True
 
     def __init__(
         self,
@@ -62,7 +58,6 @@ class CoupledEmulator(Surrogate, Trunk):
             self.from_memory = nn.Linear(_MEMORY, self.from_row.out_features)
         with torch.no_grad():
             self.output.bias.view(_NUM_SCALARS + _RANK, -1)[_NUM_SCALARS:].normal_(0.0, 0.2)
-        self.runs: list[Runs] = []
 
     def settings(self) -> dict[str, Any]:
         names = ("steps", "copies", "driven", "explored", "run_length")
@@ -80,11 +75,7 @@ class CoupledEmulator(Surrogate, Trunk):
 
     def learn(self, runs: Runs, *, num_steps: int, seed: int, rate: float = 0.012) -> None:
         """Add these runs to those held, and fit to short stretches of them all."""
-        length = runs.y.shape[1]
-        self.runs = [
-            Runs.join(*(cut(own, length) for own in self.runs if own.y.shape[1] >= length), runs)
-        ]
-        theta, designs, y = self.runs[0]
+        length, (theta, designs, y) = runs.y.shape[1], self.with_earlier(runs)
         warped, features = self.theta_warp(theta).float(), self._features(designs)
         values = self._values(y).float()
         jitter = _JITTER * torch.tensor(self.steps) * self.y_warp.log_slope(y.mean()).exp().float()
@@ -133,21 +124,26 @@ class CoupledEmulator(Surrogate, Trunk):
     def window(self) -> int:
         return max(2, min(max(_WINDOW, self.run_length or 0), MOST_VALUES // 2 // len(self.steps)))
 
-    def refined(
-        self, runner: Runner, prior: Prior, theta: Tensor, draw_rows: DrawRows, seed: int
-    ) -> Self:
-        # Old runs may be gone, or too short, so some of the new ones are from the prior.
-        theta = theta.clone()
-        theta[::4] = prior.covering.sample(len(theta[::4]), split_seed(seed, "far"))
+    def log_likelihood(self, theta: Tensor, cells: Cells, designs: Tensor) -> Tensor:
+        """It takes a censored value as missed."""
+        y = cells.low.where(cells.low == cells.high, torch.nan)
+        moments = self.moments(self.theta_warp(theta).float(), self._features(designs))
+        return log_density(self._values(y).flatten(1, 2), *(part.double() for part in moments))
 
-        def draw(count: int, seed: int) -> Tensor:
-            return draw_rows(count * runner.q, seed).unflatten(0, (count, -1))
+    def informer(self, points: Tensor, num_samples: int, seed: int) -> Informer:
+        warped = self.theta_warp(points).float().flatten(0, 1)
 
-        refined = copy.deepcopy(self, {id(self.runs): self.runs})
-        refined.explored = self.explored and any(own.y.shape[1] >= runner.q for own in self.runs)
-        runs = Runs.simulate(runner, theta, draw, seed)
-        refined.learn(runs, num_steps=_REFINE_STEPS, rate=_REFINE_RATE, seed=seed)
-        return refined
+        def information(schedules: Tensor, given: Tensor | None = None) -> Tensor:
+            if given is not None:
+                schedules = schedules.where(given[0].isnan(), given.median(0).values)
+            parts = [
+                part.unflatten(1, points.shape[:2]) for part in self.at_designs(warped, schedules)
+            ]
+            changes = ((part[:, :, 1:] - part[:, :, :1]) / STEP for part in parts)
+            precision = torch.linalg.inv_ex(parts[1][:, :, 0]).inverse
+            return self.copies * fisher_information(precision, *changes).double()
+
+        return information
 
     def moments(self, warped: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         """`n x K` means and their covariances, at `n x p` thetas and `n x q x f` rows, or one's."""
@@ -256,6 +252,12 @@ def log_density(values: Tensor, mean: Tensor, covariance: Tensor) -> Tensor:
     root = torch.linalg.cholesky_ex(covariance).L
     squares = torch.linalg.solve_triangular(root, offsets, upper=False).square().sum((1, 2))
     return -squares / 2 - values.shape[2] * root.diagonal(0, 1, 2).log().sum(1)
+
+
+def fisher_information(precision: Tensor, slopes: Tensor, turns: Tensor) -> Tensor:
+    """Of a normal, from the `... x p x K` slopes of its mean and those of its covariance."""
+    turns = precision[..., None, :, :] @ turns
+    return slopes @ precision @ slopes.mT + turns.flatten(-2) @ turns.mT.flatten(-2).mT / 2
 
 
 def _against_all(values: Tensor, mean: Tensor, covariance: Tensor) -> Tensor:

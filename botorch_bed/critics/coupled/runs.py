@@ -14,7 +14,7 @@ from botorch_bed.models.simulators import Job, Runner
 from botorch_bed.models.simulators.checks import centred_ranks
 
 DrawDesigns = Callable[[int, int], Tensor]  # from a count and a seed to that many designs
-_RUNS_A_CALL, _MOST_CALLS = 4, 500
+_RUNS_A_CALL, MOST_CALLS = 4, 500
 _BEYOND_CHANCE = 4.2
 _MOST_INSPECTED = 8192
 _WORTH_A_WARP = 0.01  # nats a value
@@ -28,8 +28,11 @@ class Runs(NamedTuple):
     y: Tensor
 
     @classmethod
-    def simulate(cls, runner: Runner, theta: Tensor, draw: DrawDesigns, seed: int) -> Self:
-        parts = theta.tensor_split(min(_MOST_CALLS, math.ceil(len(theta) / _RUNS_A_CALL)))
+    def simulate(
+        cls, runner: Runner, theta: Tensor, draw: DrawDesigns, seed: int, most: int = MOST_CALLS
+    ) -> Self:
+        """In at most `most` calls, each with a design of its own."""
+        parts = theta.tensor_split(min(most, math.ceil(len(theta) / _RUNS_A_CALL)))
         pairs = zip(parts, draw(len(parts), split_seed(seed, "designs")), strict=True)
         return cls.of(runner, [Job(*pair, split_seed(seed, i)) for i, pair in enumerate(pairs)])
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from botorch_bed.critics.coupled.network import CoupledEmulator
+from botorch_bed.critics.coupled.network import CoupledEmulator, fisher_information
 from botorch_bed.critics.criterion import STEP, Criterion, Totals
 from botorch_bed.models.priors import Prior, Targets
 
@@ -47,9 +47,3 @@ class CoupledSeparation(Criterion):
         return Totals(
             weight / 4 * (squares - mean.shape[2]).clamp_min(0.0), weight * fisher.double()
         )
-
-
-def fisher_information(precision: Tensor, slopes: Tensor, turns: Tensor) -> Tensor:
-    """Of a normal, from the `... x p x K` slopes of its mean and those of its covariance."""
-    turns = precision[..., None, :, :] @ turns
-    return slopes @ precision @ slopes.mT + turns.flatten(-2) @ turns.mT.flatten(-2).mT / 2

@@ -1,0 +1,97 @@
+"""Integrating out a run's random effects: Gauss-Newton to their mode, and then cubature."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from botorch_bed.critics.cells import Cells
+
+_PROBE = 0.02
+_LONGEST_MOVE = 1.5  # in the population's deviations
+_SETTLED = 0.02  # nats that another step would gain
+
+
+class Population(NamedTuple):
+    """For n runs: `whitening @ (effects - centre)` is standard normal."""
+
+    centre: Tensor
+    whitening: Tensor
+
+    def standardized(self, effects: Tensor) -> Tensor:
+        return (effects - self.centre[:, None]) @ self.whitening.mT
+
+    def at(self, standard: Tensor) -> Tensor:
+        return self.centre[:, None] + standard @ torch.linalg.inv_ex(self.whitening).inverse.mT
+
+    def log_prob(self, effects: Tensor) -> Tensor:
+        volume = torch.linalg.slogdet(self.whitening).logabsdet
+        return volume[:, None] - self.standardized(effects).square().sum(2) / 2
+
+
+class Subjects(NamedTuple):
+    """n runs of K values each. `respond` takes `n x s x k` effects and `given` to hidden states,
+    which the `r x 2K` or `n x r x 2K` `basis` takes to each value's mean and log deviation in turn."""
+
+    population: Population
+    respond: Callable[[Tensor, Tensor], Tensor]
+    given: Tensor
+    basis: Tensor
+
+    def some(self, lines: Tensor) -> Self:
+        population = Population(*(part[lines] for part in self.population))
+        basis = self.basis if self.basis.ndim == 2 else self.basis[lines]
+        return type(self)(population, self.respond, self.given[lines], basis)
+
+    def moments(self, effects: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_sd = (
+            (self.respond(effects, self.given) @ self.basis).unflatten(2, (-1, 2)).unbind(3)
+        )
+        return mean, log_sd.clamp(-9.0, 4.0)
+
+    def slopes(self, effects: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The moments at `n x k` effects, and their `n x k x K` slopes in units of the noise."""
+        size = effects.shape[1]
+        mean, log_sd = self.moments(effects[:, None] + _PROBE * torch.eye(size + 1)[:, 1:])
+        by_mean = (mean[:, 1:] - mean[:, :1]) * (-log_sd[:, :1]).exp() / _PROBE
+        return mean[:, 0], log_sd[:, 0], by_mean, (log_sd[:, 1:] - log_sd[:, :1]) / _PROBE
+
+    @torch.no_grad()
+    def modes(self, cells: Cells, start: Tensor, most_steps: int) -> tuple[Tensor, Tensor]:
+        """Each run's likeliest effects, and the lower root of the precision there."""
+        effects, lines = start.clone(), torch.arange(len(start))
+        roots = effects.new_empty(*effects.shape, effects.shape[1])
+        for step in range(most_steps):
+            own, seen = (self.some(lines), cells.at(lines)) if step else (self, cells)
+            move, roots[lines], gain = own._step(seen, effects[lines])
+            # Shorter steps end a zigzag across the mode.
+            effects[lines] += move * (1.0 if step < 4 else 0.6)
+            if not len(lines := lines[gain > _SETTLED]):
+                break
+        return effects, roots
+
+    def log_likelihood(self, cells: Cells, modes: Tensor, roots: Tensor, turn: Tensor) -> Tensor:
+        """From 2k points around each mode, along the axes of the rotation `turn`."""
+        size = modes.shape[1]
+        steps = torch.linalg.solve_triangular(roots, size**0.5 * turn, upper=False, left=False)
+        effects = modes[:, None] + torch.cat([steps, -steps], 1)
+        terms = cells.at(slice(None), None).log_prob(*self.moments(effects)).sum(2)
+        total = (terms + self.population.log_prob(effects)).logsumexp(1)
+        return total - roots.diagonal(0, 1, 2).log().sum(1)
+
+    def _step(self, cells: Cells, effects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        mean, log_sd, by_mean, by_sd = self.slopes(effects)
+        first, second, known = (part[:, None] for part in cells.residuals(mean, log_sd))
+        whitening = self.population.whitening
+        slopes = torch.cat([by_mean, by_sd, whitening.mT], 2)
+        standard = self.population.standardized(effects[:, None])
+        # Far from the mode, a wider noise would seem the quickest way to explain the data.
+        misfit = second.mean(2, keepdim=True).clamp_min(1.0)
+        weights = torch.cat([known, 2 * known * misfit, torch.ones_like(standard)], 2)
+        pull = slopes @ torch.cat([first, second - 1, -standard], 2).mT
+        root = torch.linalg.cholesky_ex(((slopes * weights) @ slopes.mT).double()).L
+        move = torch.cholesky_solve(pull.double(), root).float().nan_to_num(0.0, 0.0, 0.0)
+        length = (whitening @ move).norm(dim=1)
+        shortened = move[..., 0] * (_LONGEST_MOVE / length).clamp_max(1.0)
+        return shortened, root.float(), (move * pull).sum((1, 2)) / 2

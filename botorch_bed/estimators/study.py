@@ -1,0 +1,136 @@
+"""What is a study of several runs worth? Each simulated study is summed up in a normal fit."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from botorch_bed.core.errors import InputError
+from botorch_bed.core.estimate import Estimate
+from botorch_bed.core.seeding import generator, split_seed
+from botorch_bed.critics.cells import Cells
+from botorch_bed.critics.coupled.surrogate import RunSurrogate
+from botorch_bed.estimators.held_out import Judge, summarize
+from botorch_bed.estimators.precision import Precision, Spreads
+from botorch_bed.inference.calibration import Calibration, calibrate
+from botorch_bed.inference.runs import Frame, Layout, Normals, fit_normals
+from botorch_bed.inference.studies import covers, learn_layout
+from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators import Runner
+from botorch_bed.models.simulators.independence import OTHER_ROWS, couplings_of
+from botorch_bed.space import Design
+
+MOST_RUNS_BOUNDED = 64  # in a study: fresh ones would cost more, and show an emulator's least error
+_NUM_STUDIES, _MOST_STUDIES, _FEWEST_STUDIES, _NUM_IMAGINED = 192, 1000, 30, 600
+_FEWEST_RUNS, _SETTLED, _NUM_FOLDS = 3000, 0.25, 16
+UNSUITED = (
+    "A study needs a simulator that does not fail and, if its rows act on each other, runs of one "
+    "length with at most 64 values each. Take one run at a time, without runs, run or per_run."
+)
+
+
+def held_out_runs(num_runs: int, max_simulations: int | None) -> int:
+    """How many simulations to keep back for a study's bound; none if it cannot have one."""
+    count = min(_MOST_STUDIES, max(_NUM_STUDIES, _FEWEST_RUNS // num_runs))
+    count = min(count, (max_simulations or 10**9) // 3 // num_runs)
+    return count * num_runs * (num_runs <= MOST_RUNS_BOUNDED and count >= _FEWEST_STUDIES)
+
+
+def emulator_for(
+    model: SimulatorModel, layout: Layout, runner: Runner, reserve: int, seed: int
+) -> RunSurrogate:
+    """The model's own if that holds for these runs, and otherwise one trained for them."""
+    if isinstance(model.emulator, RunSurrogate) and covers(model.emulator, layout):
+        return model.emulator
+    run, prior = layout.longest, model.prior
+    couplings = couplings_of(runner, prior, run, run.roll(1, 0), promised=False, seed=seed)
+    driven = OTHER_ROWS in couplings
+    emulator = learn_layout(runner, prior, layout, driven=driven, reserve=reserve, seed=seed)
+    if emulator is None:
+        raise InputError(UNSUITED)
+    return emulator
+
+
+def simulate_fits(
+    model: SimulatorModel,
+    emulator: RunSurrogate,
+    layout: Layout,
+    runner: Runner,
+    count: int,
+    seed: int,
+) -> tuple[Tensor, Normals]:
+    """The true thetas of `count` fresh studies, and fits that have not seen them."""
+    theta, frame = model.prior.sample(count, seed), Frame(model.prior)
+    runs = torch.arange(len(layout)).repeat(count)
+    y = layout.simulate(runner, theta.repeat_interleave(len(layout), 0), runs, seed)
+    cells = Cells.of(y.unflatten(0, (count, -1)))
+    fits, _ = fit_normals(emulator, frame, layout, cells, 0 * theta, tolerance=_SETTLED, seed=seed)
+    return theta, _mended(fits, frame.x(theta))
+
+
+def _mended(fits: Normals, truth: Tensor) -> Normals:
+    """Less the bias that the other studies show, and widened by any excess in their errors.
+
+    An emulator's small errors add up over the runs. No study is mended by its own theta, so the
+    bound stays a bound.
+    """
+    (count, dim), (pull, information) = truth.shape, (part.clone() for part in fits)
+    root, inverse = torch.linalg.cholesky(fits.precision.mean(0)), fits.precision.inverse()
+    errors = (inverse @ (pull[..., None] - information @ truth[..., None]))[..., 0] @ root
+    expected = root.T @ inverse @ information @ inverse @ root
+    for fold in range(_NUM_FOLDS * (count >= _FEWEST_STUDIES)):
+        own = torch.arange(count) % _NUM_FOLDS == fold
+        size, middle = int((~own).sum()), truth[~own].mean(0)
+        inputs, offset = truth[~own] - middle, errors[~own].mean(0)
+        slopes = torch.linalg.solve(inputs.T @ inputs + torch.eye(dim), inputs.T @ errors[~own])
+        chance = dim * errors[~own].var(0).sum() / size
+        slopes = slopes * (1 - chance / slopes.square().sum().clamp_min(1e-12)).clamp_min(0.0)
+        left = torch.atleast_2d((errors[~own] - inputs @ slopes).T.cov())
+        excess, axes = torch.linalg.eigh(left - expected[~own].mean(0))
+        axes = root.inverse().T @ axes
+        extra = axes * (excess * (excess > 2.5 * (dim / size) ** 0.5)) @ axes.T
+        bias = (offset + (fits.centre[own] - middle) @ slopes) @ root.inverse()
+        blur = torch.linalg.inv(torch.eye(dim) + information[own] @ extra)
+        pull[own] = (blur @ (pull[own, :, None] - fits.precision[own] @ bias[..., None]))[..., 0]
+        information[own] = blur @ information[own]
+    return Normals(pull, information)
+
+
+def calibrate_study(
+    model: SimulatorModel, design: Design, runner: Runner, count: int, seed: int
+) -> Calibration:
+    """Of the normal fits, from which each full posterior starts."""
+    layout = Layout.of(design)
+    with runner.using(q=len(layout.longest)):
+        emulator = emulator_for(model, layout, runner, count * len(layout), seed)
+        theta, fits = simulate_fits(model, emulator, layout, runner, count, seed)
+    critic = Normals.critic(Frame(model.prior))
+    return calibrate(critic, model.prior, layout.longest, theta, fits.as_outcomes(), seed)
+
+
+def judge_study(
+    model: SimulatorModel,
+    emulator: RunSurrogate,
+    layout: Layout,
+    runner: Runner,
+    reserve: int,
+    seed: int,
+) -> tuple[Estimate, Precision]:
+    """A lower bound on `reserve` fresh runs; or with too few, the emulator's point estimate."""
+    seed, frame = split_seed(seed, "held out"), Frame(model.prior)
+    affordable = min(reserve, runner.affordable(reserve))
+    count = runner.in_time(affordable, 0) // len(layout)
+    if is_real := count >= _FEWEST_STUDIES:
+        theta, fits = simulate_fits(model, emulator, layout, runner, count, seed)
+    else:
+        theta = model.prior.sample(_NUM_IMAGINED, seed)
+        information = layout.information(emulator, frame.nudged(x := frame.x(theta)), seed)
+        sizes, axes = torch.linalg.eigh(information)
+        noise = torch.randn(x.shape, generator=generator(seed, "fits")) * sizes.clamp_min(0).sqrt()
+        fits = Normals((information @ x[..., None] + axes @ noise[..., None])[..., 0], information)
+    spreads = Spreads(model.prior, model.targets)
+    judge = Judge(
+        Normals.critic(frame), model.prior, model.targets, layout.longest, spreads=spreads
+    )
+    estimate = summarize(*judge(theta, fits.as_outcomes(), seed))
+    return estimate if is_real else replace(estimate, kind="point"), spreads.precision()
