@@ -34,8 +34,8 @@ class StudyEmulation:
     """The runs and the training steps: all over the space, and then near the best schedules."""
 
     num_simulations: tuple[int, int] = (3072, 2048)  # where the user sets no limit
-    num_training_steps: tuple[int, int] = (330, 220)
-    later_rate: float = 0.006
+    num_training_steps: tuple[int, int] = (230, 190)
+    later_rate: float = 0.008
 
 
 class StudyCriterion:

@@ -29,7 +29,7 @@ from botorch_bed.models.simulators.independence import OTHER_ROWS, couplings_of
 from botorch_bed.models.simulators.limits import Limited, Limits
 from botorch_bed.space import Design, DesignSpace
 
-_FIT_RUNS, _FIT_STEPS, _PREDICTIVE_RUNS = 8000, 900, 100
+_FIT_RUNS, _FIT_STEPS, _PREDICTIVE_RUNS = 8000, 800, 100
 Conditioned = tuple[Posterior, Critic | None]
 
 

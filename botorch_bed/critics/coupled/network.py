@@ -133,6 +133,7 @@ class CoupledEmulator(RunSurrogate, Trunk):
     def informer(self, points: Tensor, num_samples: int, seed: int) -> Informer:
         warped = self.theta_warp(points).float().flatten(0, 1)
 
+        @torch.no_grad()
         def information(schedules: Tensor, given: Tensor | None = None) -> Tensor:
             if given is not None:
                 schedules = schedules.where(given[0].isnan(), given.median(0).values)

@@ -1,16 +1,26 @@
-"""Integrating out a run's random effects: Gauss-Newton to their mode, and then cubature."""
+"""Integrating out a run's random effects: Gauss-Newton to their mode, and then sampling there."""
 
+import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from botorch_bed.core.seeding import normal_points
 from botorch_bed.critics.cells import Cells
 
 _PROBE = 0.02
 _LONGEST_MOVE = 1.5  # in the population's deviations
 _SETTLED = 0.02  # nats that another step would gain
+
+
+@cache
+def even_points(count: int, dim: int) -> Tensor:
+    """Points that, with their opposites, have the mean and the covariance of a standard normal."""
+    points = normal_points(count * max(1, dim // 3), dim, 0).float()
+    return points @ torch.linalg.cholesky(points.T @ points / len(points)).inverse().T
 
 
 class Population(NamedTuple):
@@ -38,17 +48,18 @@ class Subjects(NamedTuple):
     respond: Callable[[Tensor, Tensor], Tensor]
     given: Tensor
     basis: Tensor
+    link: Callable[[Tensor], Tensor]
 
     def some(self, lines: Tensor) -> Self:
         population = Population(*(part[lines] for part in self.population))
         basis = self.basis if self.basis.ndim == 2 else self.basis[lines]
-        return type(self)(population, self.respond, self.given[lines], basis)
+        return type(self)(population, self.respond, self.given[lines], basis, self.link)
 
     def moments(self, effects: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_sd = (
             (self.respond(effects, self.given) @ self.basis).unflatten(2, (-1, 2)).unbind(3)
         )
-        return mean, log_sd.clamp(-9.0, 4.0)
+        return self.link(mean), log_sd.clamp(-9.0, 4.0)
 
     def slopes(self, effects: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The moments at `n x k` effects, and their `n x k x K` slopes in units of the noise."""
@@ -64,23 +75,24 @@ class Subjects(NamedTuple):
         roots = effects.new_empty(*effects.shape, effects.shape[1])
         for step in range(most_steps):
             own, seen = (self.some(lines), cells.at(lines)) if step else (self, cells)
-            move, roots[lines], gain = own._step(seen, effects[lines])
+            move, roots[lines], gain = own.step(seen, effects[lines])
             # Shorter steps end a zigzag across the mode.
             effects[lines] += move * (1.0 if step < 4 else 0.6)
             if not len(lines := lines[gain > _SETTLED]):
                 break
         return effects, roots
 
-    def log_likelihood(self, cells: Cells, modes: Tensor, roots: Tensor, turn: Tensor) -> Tensor:
-        """From 2k points around each mode, along the axes of the rotation `turn`."""
-        size = modes.shape[1]
-        steps = torch.linalg.solve_triangular(roots, size**0.5 * turn, upper=False, left=False)
+    def log_likelihood(self, cells: Cells, modes: Tensor, roots: Tensor, points: Tensor) -> Tensor:
+        """By importance sampling around each mode, at standard `points` and their opposites."""
+        steps = torch.linalg.solve_triangular(roots, points, upper=False, left=False)
+        log_weights = (points.square().sum(-1) / 2 - math.log(2 * points.shape[-2])).tile(2)
         effects = modes[:, None] + torch.cat([steps, -steps], 1)
         terms = cells.at(slice(None), None).log_prob(*self.moments(effects)).sum(2)
-        total = (terms + self.population.log_prob(effects)).logsumexp(1)
+        total = (terms + self.population.log_prob(effects) + log_weights).logsumexp(1)
         return total - roots.diagonal(0, 1, 2).log().sum(1)
 
-    def _step(self, cells: Cells, effects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def step(self, cells: Cells, effects: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The move towards each mode, the root of the precision, and the nats that it promises."""
         mean, log_sd, by_mean, by_sd = self.slopes(effects)
         first, second, known = (part[:, None] for part in cells.residuals(mean, log_sd))
         whitening = self.population.whitening

@@ -24,7 +24,7 @@ _ENTRIES_AT_ONCE = 600_000
 
 
 class _Draws(NamedTuple):
-    """For n draws: a state, its k slopes in the effects and its p in theta (`n x (1+k+p) x r`);
+    """For n draws: states to either side in each effect, at the draw, and a step along each axis;
     and how theta shifts (`n x p x k`) and stretches (`n x p x k x k`) the standardised effects."""
 
     states: Tensor
@@ -71,12 +71,9 @@ class MixedInformer:
         )
         axes = torch.linalg.inv_ex(whitening[:, 0]).inverse.mT
         effects = centre[:, :1] + self.standard @ axes
-        ahead, behind = subjects.respond(
-            effects + _SECANT * torch.cat([axes, -axes], 1), given[:, 0]
-        ).chunk(2, 1)
+        beside = subjects.respond(effects + _SECANT * torch.cat([axes, -axes], 1), given[:, 0])
         nudged = subjects.respond(effects.repeat_interleave(width, 0), subjects.given)
-        state, nudged = nudged.view(count, width, -1).tensor_split([1], 1)
-        states = torch.cat([state, (ahead - behind) / (2 * _SECANT), (nudged - state) / STEP], 1)
+        states = torch.cat([beside, nudged.view(count, width, -1)], 1)
         shifts = (centre[:, 1:] - centre[:, :1]) @ whitening[:, 0].mT / STEP
         turns = (torch.eye(size) - whitening[:, 1:] @ axes.mT[:, None]) / STEP
         return _Draws(states, shifts, turns + turns.mT)
@@ -112,7 +109,12 @@ class MixedInformer:
         """`n x (k + p) x G x m` slopes of the means, in units of the noise, and of its log."""
         emulator, basis = self.emulator, self.emulator.basis(rows)
         outputs = draws.states @ basis.view(-1, draws.states.shape[2]).T
-        mean, log_sd = outputs.unflatten(2, (len(rows), -1, 2)).unbind(4)
+        means, log_sds = outputs.unflatten(2, (-1, 2)).unbind(3)
+        both = torch.stack([emulator.linked(means), log_sds]).unflatten(3, (len(rows), -1))
+        size = emulator.num_effects
+        ahead, behind, middle, nudged = both.tensor_split([size, 2 * size, 2 * size + 1], 2)
+        changes = [middle, (ahead - behind) / (2 * _SECANT), (nudged - middle) / STEP]
+        mean, log_sd = torch.cat(changes, 2)
         rate = (-log_sd[:, :1].clamp(-9.0, 4.0)).exp()
         places, scales, readout = mean[:, 1:] * rate, log_sd[:, 1:], emulator.readout
         if readout.is_plain:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from botorch_bed.core.seeding import seeded
+from botorch_bed.core.seeding import generator, seeded
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.cells import Cells
 from botorch_bed.critics.coupled.runs import Runs
@@ -14,7 +14,8 @@ from botorch_bed.space import DesignSpace
 
 _EFFECTS = (3, 6)
 _TRIAL_SHARE = 0.4  # of the steps, for comparing scales of the outcomes
-_NUM_TESTED, _ROWS_TESTED, _MOST_WARPED = 500, 32, 8192
+_NUM_TESTED, _ROWS_TESTED, _MOST_INSPECTED = 500, 32, 8192
+_LINK_WIDTH, _SKEWED = 0.4, 0.3
 _CORRELATED = 0.06  # of neighbouring residuals, beyond chance
 
 
@@ -22,7 +23,9 @@ def fit_mixed(
     runs: Runs, prior: Prior, space: DesignSpace, *, num_steps: int, explored: bool, seed: int
 ) -> tuple[MixedEmulator, bool]:
     """One with as few effects as explain what a run's rows share, and whether any number did."""
-    readout, warps = Readout.of(runs.y.flatten(0, 1)), _warps(runs.y.flatten(0, 1))
+    values = runs.y.flatten(0, 1)
+    values = values[torch.randperm(len(values), generator=generator(seed))[:_MOST_INSPECTED]]
+    readout, warps = Readout.of(values), _warps(values)
 
     def trained(num_effects: int, warp: Warp, share: float) -> MixedEmulator:
         with seeded(seed):
@@ -34,6 +37,7 @@ def fit_mixed(
             warp,
             torch.stack(readout),
         )
+        emulator.link = _link(warp, values)
         emulator.learn(runs, num_steps=int(share * num_steps), seed=seed)
         return emulator
 
@@ -50,7 +54,6 @@ def fit_mixed(
 
 def _warps(values: Tensor) -> list[Warp]:
     """Noise may be normal on the outcomes' own scale or, if they are positive, on a log scale."""
-    values = values[:: len(values) // _MOST_WARPED + 1]
     plain, curved, low = Warp.affine(values), Warp.affine(values), values.amin(0)
     is_varied = torch.tensor([len(column.unique()) > 12 for column in values.T])
     is_skewed = (low >= 0) & (values.quantile(0.95, 0) > 3 * values.quantile(0.05, 0)) & is_varied
@@ -60,6 +63,17 @@ def _warps(values: Tensor) -> list[Warp]:
     logarithm.centre, logarithm.width = 0 * low, 2 * least.nan_to_num(1.0, 1.0)
     curved.adopt(logarithm.standardized(values), is_skewed)
     return [plain, curved]
+
+
+def _link(warp: Warp, values: Tensor) -> Tensor:
+    """For each outcome: a centre, a rate, an offset and a width, or zeros if it is straight."""
+    warped = warp(values)
+    centre = warp(0 * values[0]).clamp(*warped.aminmax(dim=0))
+    width = _LINK_WIDTH * (warped - centre).abs().median(0).values
+    bent = ((warped - centre) / width).asinh()
+    is_skewed = (warped**3).mean(0).abs() > _SKEWED
+    link = torch.stack([centre, bent.std(0), bent.mean(0), width])
+    return link.where(is_skewed & (width > 0), 0.0).float()
 
 
 def _tested(runs: Runs) -> Runs:

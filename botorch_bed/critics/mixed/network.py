@@ -15,15 +15,19 @@ from botorch_bed.critics.coupled.surrogate import Informer, RunSurrogate
 from botorch_bed.critics.emulator.sine import sine
 from botorch_bed.critics.features import row_features
 from botorch_bed.critics.fitting import fit_network
-from botorch_bed.critics.mixed.effects import Population, Subjects
+from botorch_bed.critics.mixed.effects import Population, Subjects, even_points
 from botorch_bed.critics.mixed.information import MixedInformer
 from botorch_bed.critics.mixed.readout import Readout
 from botorch_bed.space import DesignSpace
 
 _WIDTH, _RUNS_IN_A_BATCH, _VALUES_OF_A_RUN = 32, 64, 24
-_TRAINING_MOVES, _MOST_MOVES = 4, 16  # towards a run's mode: training starts from the last one
+# Towards a run's mode. Training starts from the last one, and a search needs it less exactly.
+_SEARCH_MOVES, _TRAINING_MOVES, _MOST_MOVES = 2, 4, 16
 # Theta is slower to learn the direct way, so that what it does to the effects goes through them.
 _DIRECT_RATE, _BEND_RATE, _BASIS_RATE = 0.15, 0.05, 0.3
+_NOISE_RATE = 0.3  # beside that of the means, which should explain what they can first
+_POINTS = 6  # pairs, to integrate the effects on
+_FURTHEST, _WORST = 5.0, -3.0  # a run's standardised effects, and the nats a value that it counts
 _ENTRIES_AT_ONCE = 400_000
 
 
@@ -35,8 +39,9 @@ class MixedEmulator(RunSurrogate):
     its outcomes. Those are normal and independent, before any rounding or limit of the `readout`.
     """
 
-    refine_steps, refine_rate = 300, 4e-3
+    refine_steps, refine_rate = 400, 5e-3
     limits: Tensor
+    link: Tensor
 
     def __init__(
         self,
@@ -51,6 +56,7 @@ class MixedEmulator(RunSurrogate):
         self.num_effects, self.is_per_run = num_effects, space.is_per_run
         self.theta_warp, self.y_warp = Warp(num_parameters), Warp(num_outcomes)
         self.register_buffer("limits", torch.zeros(3, num_outcomes, dtype=torch.float64))
+        self.register_buffer("link", torch.zeros(4, num_outcomes))
         counts = torch.tensor([len(space.categories.get(name, ())) or 1 for name in space.names])
         self.of_run = torch.cat(
             [self.is_per_run.repeat_interleave(counts), self.is_per_run.repeat(2)]
@@ -67,7 +73,7 @@ class MixedEmulator(RunSurrogate):
             self.from_theta.weight[: size + _WIDTH] = self.from_theta.bias[:size] = 0.0
             self.from_theta.bias[size : size + _WIDTH].uniform_(-1 / _DIRECT_RATE, 1 / _DIRECT_RATE)
             self.bend.weight.zero_()
-            self.from_effects.weight.mul_(0.35)
+            self.from_effects.weight.mul_(0.3)
             torch._foreach_mul_(list(self.to_basis.parameters()), 0.1)
 
     def settings(self) -> dict[str, Any]:
@@ -86,29 +92,34 @@ class MixedEmulator(RunSurrogate):
     def covers_runs(self, length: int, *, promised: bool) -> bool:
         return True
 
-    def learn(self, runs: Runs, *, num_steps: int, seed: int, rate: float = 0.01) -> None:
+    def learn(self, runs: Runs, *, num_steps: int, seed: int, rate: float = 0.012) -> None:
         """Each example is a few rows of one run, whose effects are integrated out."""
         theta, designs, y = self.with_earlier(runs)
         inputs, cells = self.inputs(theta, designs[:, 0]), self._warped(Cells.of(y))
         features, which = self._distinct(designs)
         length, size = y.shape[1], self.num_effects
         order = torch.arange(min(length, max(4, _VALUES_OF_A_RUN * size // 3 // y.shape[2])))
+        moves = _SEARCH_MOVES if self.explored else _TRAINING_MOVES
         latest, rng = torch.zeros(len(y), 1, size), generator(seed, "windows")
 
         def objective(batch: Tensor) -> Tensor:
-            is_training, turn, rows = torch.is_grad_enabled(), torch.eye(size), order
+            is_training, points, rows = torch.is_grad_enabled(), even_points(_POINTS, size), order
             if is_training:
                 turn = torch.linalg.qr(torch.randn(size, size, generator=rng)).Q
+                points = size**0.5 * turn if self.explored else points @ turn
                 rows = (torch.randint(length, (len(batch), 1), generator=rng) + order) % length
             used, index = which[batch[:, None], rows].unique(return_inverse=True)
-            basis = embedding(index, self._basis(features[used]))
-            subjects = self.subjects(inputs[batch], basis)
+            subjects = self.subjects(inputs[batch], embedding(index, self._basis(features[used])))
             seen = Cells(*(end[batch[:, None], rows].flatten(1) for end in cells))
             with torch.no_grad():
                 start = subjects.population.at(latest[batch])[:, 0]
-                modes = subjects.modes(seen, start, _TRAINING_MOVES * (1 if is_training else 2))
-                latest[batch] = subjects.population.standardized(modes[0][:, None])
-            return subjects.log_likelihood(seen, *modes, turn).mean() / seen.low.shape[1]
+                near = subjects.modes(seen, start, moves if is_training else 2 * moves)[0]
+            # With the gradient through this last step, a mode that is a little off biases nothing.
+            move, roots, _ = subjects.step(seen, near)
+            standard = subjects.population.standardized((near + move)[:, None]).detach()
+            latest[batch] = standard.nan_to_num(0.0).clamp(-_FURTHEST, _FURTHEST)
+            fits = subjects.log_likelihood(seen, near + move, roots, points) / seen.low.shape[1]
+            return fits.mean() if is_training else fits.nan_to_num(_WORST).clamp_min(_WORST).mean()
 
         sizes = {"num_steps": num_steps, "batch_size": _RUNS_IN_A_BATCH, "worth": y.numel()}
         fit_network(self, objective, len(y), **sizes, rate=rate, seed=seed, num_checks=1)
@@ -132,12 +143,18 @@ class MixedEmulator(RunSurrogate):
         root = torch.baddbmm(torch.eye(size) + quarter, quarter, quarter, alpha=0.5)
         columns = basis.reshape(*basis.shape[:-2], -1, _WIDTH).mT
         return Subjects(
-            Population(centre, root @ root), self._respond, _DIRECT_RATE * given, columns
+            Population(centre, root @ root),
+            self._respond,
+            _DIRECT_RATE * given,
+            columns,
+            self.linked,
         )
 
     def log_likelihood(self, theta: Tensor, cells: Cells, designs: Tensor) -> Tensor:
         subjects, seen, modes = self._fitted(theta, cells, designs)
-        return subjects.log_likelihood(seen, *modes, torch.eye(self.num_effects)).double()
+        return subjects.log_likelihood(
+            seen, *modes, even_points(_POINTS, self.num_effects)
+        ).double()
 
     def informer(self, points: Tensor, num_samples: int, seed: int) -> Informer:
         return MixedInformer(self, points, num_samples, seed)
@@ -168,6 +185,17 @@ class MixedEmulator(RunSurrogate):
         pulled = torch.linalg.solve_triangular(roots, slopes * known[:, None], upper=False)
         return residuals, torch.diag_embed(known) - pulled.mT @ pulled
 
+    def linked(self, values: Tensor) -> Tensor:
+        """Means from `... x K` outputs. Most are easier to learn on something like a log scale."""
+        if not self.link[1].any():
+            return values
+        centre, rate, offset, width = self.link
+        own = values.unflatten(-1, (-1, len(rate)))
+        bent = torch.addcmul(
+            centre, torch.addcmul(offset, own, rate).clamp(-12.0, 12.0).sinh(), width
+        )
+        return bent.where(rate > 0, own).flatten(-2)
+
     def _fitted(
         self, theta: Tensor, cells: Cells, designs: Tensor
     ) -> tuple[Subjects, Cells, tuple[Tensor, Tensor]]:
@@ -194,7 +222,8 @@ class MixedEmulator(RunSurrogate):
         state = sine(self.from_row(features))
         for layer in self.row_hidden:
             state = state + sine(layer(state))
-        return _BASIS_RATE * self.to_basis(state)
+        basis = _BASIS_RATE * self.to_basis(state).unflatten(1, (-1, 2, _WIDTH))
+        return (basis * torch.tensor([[1.0], [_NOISE_RATE]])).flatten(1)
 
     def _respond(self, effects: Tensor, given: Tensor) -> Tensor:
         check_time()

@@ -10,7 +10,6 @@ from torch.special import ndtr
 from botorch_bed.critics.cells import Cells
 from botorch_bed.critics.emulator.head import Head
 
-_MOST_INSPECTED = 8192
 _COMMON, _FAR = 0.002, 5.0  # a share of the values, and deviations
 
 
@@ -24,7 +23,6 @@ class Readout(NamedTuple):
     @classmethod
     def of(cls, y: Tensor) -> Self:
         """From `n x m` simulated values. An extreme that recurs is a limit."""
-        y = y[:: len(y) // _MOST_INSPECTED + 1]
         floors, ceilings = (
             end.where((y == end).sum(0) > 2 + _COMMON * len(y), open_end)
             for end, open_end in zip(y.aminmax(dim=0), (-math.inf, math.inf), strict=True)
