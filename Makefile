@@ -27,7 +27,7 @@ test-lowest: $(LOWEST)/.installed
 $(LOWEST)/.installed: setup.cfg
 	$(PYTHON) -m venv $(LOWEST)
 	sed -nE 's/^ +([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' setup.cfg > $(LOWEST)/floors.txt
-	$(LOWEST)/bin/pip install -q --no-compile -c $(LOWEST)/floors.txt -e ".[ax,dask,dev]"
+	$(LOWEST)/bin/pip install -q --no-compile -c $(LOWEST)/floors.txt -e ".[ax,dask,sbml,dev]"
 	touch $@
 
 $(VENV)/.library: setup.cfg
@@ -37,5 +37,5 @@ $(VENV)/.library: setup.cfg
 	touch $@
 
 $(VENV)/.development: $(VENV)/.library
-	$(BIN)/pip install -q --no-compile -e ".[ax,dask,dev]"
+	$(BIN)/pip install -q --no-compile -e ".[ax,dask,sbml,dev]"
 	touch $@

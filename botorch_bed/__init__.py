@@ -9,6 +9,7 @@ from botorch_bed.methods.optimization import optimize_design
 from botorch_bed.methods.questions import compare_designs, eig_curve, which_model
 from botorch_bed.methods.result import DesignResult, load_result
 from botorch_bed.methods.sequential import DesignLoop
+from botorch_bed.methods.sizing import cost_curve, fewest_runs
 from botorch_bed.model import SimulatorModel
 from botorch_bed.policies import evaluate_policy, load_policy, train_policy
 from botorch_bed.space import DesignSpace, LinearConstraint
@@ -27,10 +28,12 @@ __all__ = [
     "SimulatorModel",
     "bracket_eig",
     "compare_designs",
+    "cost_curve",
     "eig_curve",
     "estimate_eig",
     "evaluate_policy",
     "expected_precision",
+    "fewest_runs",
     "load_policy",
     "load_result",
     "optimize_design",

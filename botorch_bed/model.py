@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import torch
@@ -17,6 +18,7 @@ from botorch_bed.core.limits import MAX_OUTCOMES, check_count
 from botorch_bed.core.seeding import resolve_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics.base import Critic, Surrogate
+from botorch_bed.critics.table import Table, TableSimulator
 from botorch_bed.inference import Observation, Posterior, condition
 from botorch_bed.inference.studies import StudyConditioner
 from botorch_bed.models.priors import Prior, Targets, as_prior
@@ -38,9 +40,12 @@ from botorch_bed.models.simulators.pyro_model import PyroSimulator
 from botorch_bed.models.simulators.pyro_prior import pyro_prior
 from botorch_bed.models.simulators.pyro_sites import PyroProgram
 from botorch_bed.models.simulators.rearranged import AsItIs, SeparateRuns, SomeOutcomes
+from botorch_bed.models.simulators.sbml import TIME, SbmlSolver
 from botorch_bed.models.simulators.solver import SolverLikelihood
 from botorch_bed.predictive import NotGaussianError, Predictive, predict
 from botorch_bed.space import Design, DesignSpace
+
+_TIMES_A_RUN = 256  # of an SBML model, which one integration gives
 
 
 class SimulatorModel(Model):
@@ -170,6 +175,57 @@ class SimulatorModel(Model):
         )
         likelihood = pyro_likelihood(program, prior, batched_design) if vectorized else None
         return cls(simulator, prior, **{"log_likelihood": likelihood, **options})
+
+    @classmethod
+    @one_thread()
+    def from_table(
+        cls,
+        theta: ArrayLike,
+        rows: ArrayLike,
+        y: ArrayLike,
+        prior: Any = None,
+        *,
+        parameter_names: Sequence[str] | None = None,
+        noise: Callable[[Tensor, Tensor], Distribution] | None = None,
+        independent: bool = False,
+        **options: Any,
+    ) -> Self:
+        """From simulations run elsewhere: `n x p` theta, `G x d` rows, `n x G (x m)` outcomes.
+
+        An emulator fitted to them stands in for the simulator, at those rows only. The prior is by
+        default a density fitted to theta. The columns of a DataFrame are taken by name.
+        """
+        table, belief = Table.checked(theta, rows, y, prior, parameter_names)
+        simulator = TableSimulator(table, belief, noise and Noise(noise), independent)
+        return cls(
+            simulator, belief, independent=independent or simulator.emulator.by_row, **options
+        )
+
+    @classmethod
+    def from_sbml(
+        cls,
+        path: str | Path,
+        prior: Any,
+        *,
+        outcomes: str | Sequence[str],
+        design: str | Sequence[str] = (TIME,),
+        noise: Callable[[Tensor, Tensor], Distribution],
+        times: ArrayLike | None = None,
+        parameter_names: Sequence[str] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Wrap an SBML file, whose ids name the prior, the outcomes and the design's columns.
+
+        A row is read at its "time". Without that column, it has all `outcomes` at each of `times`.
+        """
+        belief = as_prior(prior, parameter_names)
+        outcomes, design = ([v] if isinstance(v, str) else list(v) for v in (outcomes, design))
+        solver = SbmlSolver(path, belief.names, outcomes, design, times)
+        usual: dict[str, Any] = {
+            "independent": True,
+            "rows_per_simulation": _TIMES_A_RUN if design == [TIME] else 1,
+        }
+        return cls.from_numpy(solver, belief, vectorized=False, noise=noise, **(usual | options))
 
     @property
     def parameter_names(self) -> tuple[str, ...]:

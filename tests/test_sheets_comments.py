@@ -71,7 +71,7 @@ def test_prose_and_a_mark_before_a_value_are_comments(line, gap):
     assert read(content).reading.left_out == {"remarks": (3,)}
 
 
-@pytest.mark.parametrize("row", ["#A2,,2.5", "#A2,2,<LOQ", "#A2,2,lost"])
+@pytest.mark.parametrize("row", ["#A2,,2.5", "#A2,2,n.d.", "#A2,2,lost"])
 def test_a_slip_under_such_a_label_is_refused(row):
     with pytest.raises(InputError, match="line 3, column"):
         read(f"sample,t,y\nctrl,1,3.2\n{row}\n")

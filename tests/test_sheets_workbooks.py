@@ -108,7 +108,6 @@ def test_a_sheet_that_declares_too_few_rows_is_read_whole():
         (lambda: workbook([*TABLE, (1, datetime.date(2024, 2, 3))]), "date or a time"),
         (lambda: workbook([*TABLE, (1, "#DIV/0!")]), "spreadsheet's error"),
         (lambda: workbook([*TABLE, (1, "1.234")]), "could mean.*decimal="),
-        (lambda: workbook(TABLE, formatted('"<"0.0')), "'<3.2' looks censored"),
         (lambda: workbook([("t", "y", "MDV"), (0, 0, "=IF(A2=0,1,0)")]), "column 'MDV'"),
         (lambda: workbook([("time", "y")]), "no column named 't'"),
         (lambda: workbook([]), "is empty"),
@@ -121,3 +120,7 @@ def test_a_sheet_that_declares_too_few_rows_is_read_whole():
 def test_refusals_name_the_cause(make, message):
     with pytest.raises(InputError, match=message):
         read(make())
+
+
+def test_a_format_that_shows_a_sign_censors_the_value():
+    assert read(workbook(TABLE, formatted('"<"0.0'))).y.readings[0, 0] == "<3.2"

@@ -18,6 +18,8 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.limits import MAX_OUTCOMES, check_count
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.methods import Method, as_method
+from botorch_bed.methods.optimization import optimize_design
+from botorch_bed.methods.result import DesignResult
 from botorch_bed.methods.sequential import DesignLoop, Policy
 from botorch_bed.model import SimulatorModel
 from botorch_bed.space import Design, DesignSpace, LinearConstraint
@@ -155,6 +157,23 @@ class Campaign:
         self._check_num_outcomes(loop.checked_model())
         return design
 
+    def design_study(
+        self, experiment: Experiment, q: int, per_run: Iterable[str], **options: Any
+    ) -> DesignResult:
+        """From the belief that the trials so far give."""
+        model = self.loop(experiment).checked_model()
+        result = optimize_design(
+            model,
+            self.space(experiment, {}).with_per_run(
+                [per_run] if isinstance(per_run, str) else per_run
+            ),
+            q,
+            **{"max_simulations": self.max_simulations, "n_jobs": self.n_jobs, **options},
+            seed=self.ask_seed(len(experiment.trials)),
+        )
+        self._check_num_outcomes(model)
+        return result
+
     def to_dict(self) -> dict[str, Any]:
         settings = {
             "outcomes": list(self.outcomes),
@@ -213,9 +232,10 @@ class Campaign:
         return self._settled
 
     def _grouped(self, units: list[Run]) -> list[list[Run]]:
-        """Independent rows are told together, save that whole ones have a more exact route."""
+        """A study's runs are told together, and so are independent rows: whole ones, then others."""
         if not self.model.independent or isinstance(self.method, Policy):
-            return [[unit] for unit in units]
+            study = [unit for unit in units if unit[0].study_run is not None]
+            return [[unit] for unit in units if unit[0].study_run is None] + [study] * bool(study)
         whole = [unit for unit in units if None not in unit[0].y]
         return [group for group in (whole, [u for u in units if None in u[0].y]) if group]
 
@@ -224,8 +244,10 @@ class Campaign:
         if self._previewed is None or self._previewed[0] != unfinished:
             loop = copy.copy(settled)
             loop.resume(loop.space, Design.one_run(loop.design[:0]))
-            for run in unfinished:
-                _tell(loop, run)
+            for group in (
+                [[u] for u in unfinished] if self.model.independent else self._grouped(unfinished)
+            ):
+                _tell(loop, sum(group, ()))
             self._previewed = (unfinished, loop)
         return self._previewed[1]
 
@@ -256,4 +278,7 @@ def _tensor(rows: Sequence[Sequence[float]]) -> Tensor:
 def _tell(loop: DesignLoop, run: Run) -> None:
     y = _tensor([[math.nan if value is None else value for value in m.y] for m in run])
     skipped = [[value is None for value in m.y] for m in run]
-    loop.tell(_tensor([m.row for m in run]), y, skipped=skipped)
+    labels = [m.study_run for m in run]
+    loop.tell(
+        _tensor([m.row for m in run]), y, run=None if None in labels else labels, skipped=skipped
+    )

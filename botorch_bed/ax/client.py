@@ -22,7 +22,7 @@ from ax.utils.common.random import with_rng_seed
 from botorch_bed.ax.analysis import PosteriorSummary
 from botorch_bed.ax.columns import Parameters
 from botorch_bed.ax.node import DesignNode, design_node
-from botorch_bed.ax.readings import as_reading, fetching_any_number
+from botorch_bed.ax.readings import as_reading, at_detection_limits, fetching_any_number
 from botorch_bed.ax.storage import load_client, restore_model, save_client
 from botorch_bed.ax.trials import LABEL, check_finite, next_run_number
 from botorch_bed.core.errors import InputError
@@ -31,9 +31,10 @@ from botorch_bed.core.limits import MAX_MEASUREMENTS, check_count
 from botorch_bed.core.seeding import resolve_seed
 from botorch_bed.inference import Posterior
 from botorch_bed.methods import Method
+from botorch_bed.methods.result import DesignResult
 from botorch_bed.methods.sequential import Policy
 from botorch_bed.model import SimulatorModel
-from botorch_bed.space import LinearConstraint
+from botorch_bed.space import Design, LinearConstraint
 
 
 class DesignClient(Client):
@@ -158,17 +159,31 @@ class DesignClient(Client):
         self._save_generation_strategy_to_db_if_possible(self._generation_strategy)
         return trials
 
+    def get_next_study(
+        self, q: int, *, per_run: Iterable[str] = (), **options: Any
+    ) -> tuple[DesignResult, list[dict[int, Parameters]]]:
+        """Design with `optimize_design`'s `runs`, `given`, `cost`, `max_cost` and `start`.
+
+        Returns its result, and for each run a running trial for each measurement.
+        """
+        campaign, experiment = self.node.campaign, self._experiment
+        with with_rng_seed(self._random_seed):
+            result = campaign.design_study(experiment, q, per_run, **options)
+        rows = map(campaign.columns(experiment).parameterization, result.design.tolist())
+        measurements = list(rows)
+        trials = self._attach(measurements, result.run.tolist(), is_study=result.study is not None)
+        groups = Design(result.design, result.run).groups()
+        return result, [{trials[i]: measurements[i] for i in own.tolist()} for own in groups]
+
     def attach_run(self, measurements: Sequence[Parameters]) -> list[int]:
         """Add running trials of your own choice, which together are one run of the simulator."""
-        for parameters in measurements:
-            self._experiment.search_space.validate_membership(parameters)
-        label = {LABEL: {"run": next_run_number(self._experiment)}}
-        arms = [Arm(dict(parameters)) for parameters in measurements]
-        runs = [
-            GeneratorRun([arm], candidate_metadata_by_arm_signature={arm.signature: label})
-            for arm in arms
-        ]
-        return list(self._start(runs))
+        return self._attach(measurements, [0] * len(measurements), is_study=False)
+
+    def attach_study(self, runs: Sequence[Sequence[Parameters]]) -> list[list[int]]:
+        """The same for several runs, such as subjects, which are then analysed together."""
+        labels = [index for index, run in enumerate(runs) for _ in run]
+        trials = iter(self._attach([row for run in runs for row in run], labels, is_study=True))
+        return [[next(trials) for _ in run] for run in runs]
 
     def run_trials(self, max_trials: int, parallelism: int = 1, *args: Any, **kwargs: Any) -> None:
         """As `Client`'s, in joint designs of `parallelism` measurements."""
@@ -200,7 +215,8 @@ class DesignClient(Client):
                 f"Expected the outcomes {list(outcomes)}, but got {unknown}. Correct the name, or "
                 "declare a metric that the model does not predict with configure_tracking_metrics."
             )
-        readings = {name: as_reading(trial_index, name, raw_data[name]) for name in raw_data}
+        given = dict(raw_data) | at_detection_limits(self.node.campaign.model, outcomes, raw_data)
+        readings = {name: as_reading(trial_index, name, given[name]) for name in given}
         for name in readings.keys() & outcomes:
             check_finite(trial_index, name, readings[name][0])
         super().attach_data(trial_index, readings, progression)
@@ -265,6 +281,19 @@ class DesignClient(Client):
                 f"{name} ranks trials by an objective, and a design for information has none. "
                 "See what was learned with posterior(), or set one with configure_optimization."
             )
+
+    def _attach(
+        self, measurements: Sequence[Parameters], runs: list[int], *, is_study: bool
+    ) -> list[int]:
+        for parameters in measurements:
+            self._experiment.search_space.validate_membership(parameters)
+        first, generated = next_run_number(self._experiment), []
+        for parameters, run in zip(measurements, runs, strict=True):
+            label = dict.fromkeys(["run", "study_run"] if is_study else ["run"], first + run)
+            arm = Arm(dict(parameters))
+            metadata = {arm.signature: {LABEL: label}}
+            generated.append(GeneratorRun([arm], candidate_metadata_by_arm_signature=metadata))
+        return list(self._start(generated))
 
     def _start(self, generator_runs: Sequence[GeneratorRun]) -> dict[int, Parameters]:
         trials = [

@@ -1,6 +1,7 @@
 """A lab's numbers, of any numeric type, as the plain floats that Ax takes."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,6 +9,8 @@ from ax.api.protocols.metric import IMetric
 
 from botorch_bed.core.arrays import as_float64
 from botorch_bed.core.errors import InputError
+from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators.limits import Limited, at_limits, split_readings
 
 
 def as_reading(index: int, name: str, value: Any) -> tuple[float, float | None]:
@@ -15,6 +18,24 @@ def as_reading(index: int, name: str, value: Any) -> tuple[float, float | None]:
     mean, sem = value if isinstance(value, tuple) and len(value) == 2 else (value, None)
     label = f"{name!r} for trial {index}"
     return _as_float(mean, label), None if sem is None else _as_float(sem, label)
+
+
+def at_detection_limits(
+    model: SimulatorModel, outcomes: Sequence[str], raw_data: Mapping[str, Any]
+) -> dict[str, float]:
+    """The limits that stand for censored readings, such as "<LOQ", since Ax holds only numbers."""
+    texts = [raw_data[n] if isinstance(raw_data.get(n), str) else math.nan for n in outcomes]
+    values, sides = split_readings([texts])
+    if sides is None:
+        return {}
+    limits = model.simulator.limits if isinstance(model.simulator, Limited) else None
+    y, left = at_limits(as_float64(values, "the readings"), sides, limits)
+    if left.any():
+        raise InputError(
+            f"Ax holds only numbers, so {raw_data} can be censored only at the model's own limits. "
+            "Give it detection_limits=(low, high)."
+        )
+    return {name: y[0, j].item() for j, name in enumerate(outcomes) if sides[0, j]}
 
 
 @contextmanager

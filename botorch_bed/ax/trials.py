@@ -30,6 +30,7 @@ class Measurement(NamedTuple):
     row: tuple[float, ...]
     y: tuple[float | None, ...]
     pending: bool
+    study_run: int | None = None  # its run, if that is one of a study
 
     @property
     def has_data(self) -> bool:
@@ -78,7 +79,9 @@ def read_runs(
                 y = (math.nan,) * len(outcomes)
             pending = not status.is_terminal and arm.name not in abandoned
             runs[("run", label["run"]) if label else ("trial", index)].append(
-                Measurement(index, arm.name, columns.row(arm.parameters), y, pending)
+                Measurement(
+                    index, arm.name, columns.row(arm.parameters), y, pending, label.get("study_run")
+                )
             )
     if blank:
         warnings.warn(

@@ -13,6 +13,7 @@ from botorch_bed.cli.benchmark import benchmark
 from botorch_bed.cli.design import design
 from botorch_bed.cli.infer import infer
 from botorch_bed.cli.questions import compare, how_many
+from botorch_bed.cli.studies import cost_curve, fit, how_many_runs
 from botorch_bed.core.errors import BedError
 from botorch_bed.core.threads import one_thread
 
@@ -57,6 +58,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 register(design)
 register(infer)
+register(fit)
 register(how_many)
+register(how_many_runs)
+register(cost_curve)
 register(compare)
 register(benchmark)

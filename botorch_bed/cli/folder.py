@@ -15,7 +15,7 @@ from botorch_bed.sheets.writing import sheet_files
 
 ENVELOPE = Envelope(1, "Restore it from a copy, or delete it and give --model and --outcomes.")
 SHEET, COMMAND, POSTERIOR = "design.csv", "command.json", "posterior.png"
-DESIGN_PLOT, CONVERGENCE_PLOT = "design.png", "convergence.png"
+DESIGN_PLOT, CONVERGENCE_PLOT, PRECISION_PLOT = "design.png", "convergence.png", "precision.png"
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".tab", ".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -59,8 +59,9 @@ def write_run(folder: Path, result: DesignResult, setup: Setup, outcomes: list[s
     files = {folder / COMMAND: command} | result_files(folder, result)
     with saving_in(folder):
         check_folder(folder)
-        files = sheet_files(folder / SHEET, result.design, result.space, outcomes) | files
-        pictures = [folder / DESIGN_PLOT, folder / CONVERGENCE_PLOT]
+        run = result.run if result.run.any() else None
+        files = sheet_files(folder / SHEET, result.design, result.space, outcomes, run) | files
+        pictures = [folder / name for name in (DESIGN_PLOT, CONVERGENCE_PLOT, PRECISION_PLOT)]
         write_together(files, [*old_weights(folder), *pictures])
     return files[folder / RECORD]
 

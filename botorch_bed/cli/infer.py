@@ -12,7 +12,7 @@ from torch import Tensor
 from botorch_bed.cli import options
 from botorch_bed.cli.folder import POSTERIOR, read_command
 from botorch_bed.cli.loading import Setup
-from botorch_bed.cli.matching import Run, match_to_plan
+from botorch_bed.cli.matching import Run, match_by_run, match_to_plan
 from botorch_bed.cli.tables import summary_table
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import write_atomically
@@ -25,6 +25,7 @@ from botorch_bed.plots import plot_posterior
 from botorch_bed.problems import PROBLEMS
 from botorch_bed.sheets import read_observations
 from botorch_bed.sheets.names import escape
+from botorch_bed.sheets.runs import SUBJECT
 
 _NUM_DRAWS = 4000
 _MOST_EDITS_SHOWN = 10
@@ -38,9 +39,13 @@ def infer(
         typer.Option("--model", metavar="FILE.py:NAME", help="The model, unless it is built in."),
     ] = None,
     outcomes: options.Outcomes = None,
-    draws: Annotated[
-        Path | None, typer.Option(help=f"A new CSV file for {_NUM_DRAWS:,} posterior draws.")
+    run_column: Annotated[
+        str | None,
+        typer.Option(
+            "--run", metavar="TITLE", help="The column of the runs, if it is not subject."
+        ),
     ] = None,
+    draws: options.Draws = None,
     max_simulations: options.MaxSimulations = None,
     seed: options.Seed = 0,
     n_jobs: options.NumJobs = 1,
@@ -59,29 +64,46 @@ def infer(
 
     Rows may be sorted, left empty, or edited to what was really done.
     """
-    if draws is not None and (draws.exists() or not draws.parent.is_dir()):
-        raise InputError(f"Expected --draws to be a new file in an existing folder, not {draws}.")
+    check_draws_path(draws)
     how = options.file_options(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
     result, saved_names = _load(folder, source, reestimate)
     names = options.split_commas(outcomes) or saved_names
     model, space, plan = result.model, result.space, result.design.to(torch.float64)
     can_fail = model.simulator.on_failure == "missing"
+    how["run"] = run_column or (SUBJECT if result.run.any() else None)
     found = read_observations(observations, space, names, allow_failures=can_fail, **how)
     typer.echo(found.reading)
     checker = Runner(model.simulator, len(plan), max_simulations=max_simulations)
     if not reestimate:
         result.check_simulator(folder, checker)
-    by_row = isinstance(result.critic, Surrogate) and result.critic.by_row
-    run = match_to_plan(plan, found, space, independent=model.independent or by_row)
-    typer.echo(_account(plan, run, space.names))
+    if found.run is None:
+        by_row = isinstance(result.critic, Surrogate) and result.critic.by_row
+        run, labels = (
+            match_to_plan(plan, found, space, independent=model.independent or by_row),
+            None,
+        )
+        typer.echo(_account(plan, run, space.names))
+    else:
+        run, labels = match_by_run(result, found)
+        typer.echo(f"Measurements: {len(found.design)} read, {len(plan)} planned.")
     posterior = result.posterior(
         run.y,
         run.design,
+        run=labels,
         skipped=run.skipped,
         seed=seed,
         max_simulations=max_simulations and max(1, checker.affordable(0)),
         n_jobs=n_jobs,
     )
+    report_posterior(posterior, folder, draws, seed)
+
+
+def check_draws_path(draws: Path | None) -> None:
+    if draws is not None and (draws.exists() or not draws.parent.is_dir()):
+        raise InputError(f"Expected --draws to be a new file in an existing folder, not {draws}.")
+
+
+def report_posterior(posterior: Posterior, folder: Path, draws: Path | None, seed: int) -> None:
     typer.echo(f"\n{summary_table(posterior.summary())}\n")
     if draws is not None:
         _write_draws(draws, posterior, seed)

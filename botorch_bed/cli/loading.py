@@ -3,8 +3,10 @@
 import runpy
 import sys
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Self
 
 from botorch_bed.cli.options import Failure, split_commas
@@ -54,16 +56,25 @@ class Setup:
         return model
 
 
-def _from_file(source: str) -> SimulatorModel | Problem:
+def load_cost(source: str) -> Callable[[Any], float]:
+    file, name, found = _run_source(source, "my_sim.py:cost")
+    functions = [key for key, value in found.items() if isinstance(value, FunctionType)]
+    if not callable(found.get(name)):
+        raise InputError(f"Expected {name!r} in {file} to be a function. Choose from {functions}.")
+    return found[name]
+
+
+def _run_source(source: str, example: str) -> tuple[str, str, dict[str, Any]]:
     file, _, name = source.rpartition(":")
     if not file.endswith(".py") or not name:
-        raise InputError(
-            f"Expected FILE.py:NAME, as in my_sim.py:model, or one of {list(PROBLEMS)}, "
-            f"but got {source!r}."
-        )
+        raise InputError(f"Expected FILE.py:NAME, as in {example}, but got {source!r}.")
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}. Give its path from the current folder.")
-    found = _run_file(file)
+    return file, name, _run_file(file)
+
+
+def _from_file(source: str) -> SimulatorModel | Problem:
+    file, name, found = _run_source(source, f"my_sim.py:model, or one of {list(PROBLEMS)}")
     if not isinstance(found.get(name), SimulatorModel | Problem):
         models = [
             key for key, value in found.items() if isinstance(value, SimulatorModel | Problem)
@@ -88,12 +99,15 @@ def _run_file(file: str) -> dict[str, Any]:
 
 
 def build_space(
-    problem: Problem | None, bounds: list[str] | None, min_gap: list[str] | None
+    problem: Problem | None,
+    bounds: list[str] | None,
+    min_gap: list[str] | None,
+    per_run: list[str] | None = None,
 ) -> DesignSpace:
-    """The problem's space or a box, as `--bounds` and `--min-gap` change it."""
-    ranges = [_named_numbers(text, "--bounds", "0:24") for text in split_commas(bounds)]
-    gaps = dict(_named_numbers(text, "--min-gap", "0.25") for text in split_commas(min_gap))
-    changes: dict[str, Any] = {}
+    """The problem's space or a box, as the options change it."""
+    ranges = [named_numbers(text, "--bounds", "0:24") for text in split_commas(bounds)]
+    gaps = dict(named_numbers(text, "--min-gap", "0.25") for text in split_commas(min_gap))
+    changes: dict[str, Any] = {"per_run": split_commas(per_run)} if per_run else {}
     if gaps:
         if None in gaps and len(gaps) > 1:
             raise InputError("Name the variable of each --min-gap, as in t=0.25.")
@@ -120,7 +134,18 @@ def build_space(
         raise InputError(str(error.__cause__)) from error
 
 
-def _named_numbers(text: str, option: str, example: str) -> tuple[str | None, list[float]]:
+def space_of_file(problem: Problem | None, variables: list[str] | None) -> DesignSpace:
+    """A space that names a file's design columns. Its bounds mean nothing."""
+    names = split_commas(variables)
+    if problem is not None and len(names) not in (0, problem.space.dim):
+        raise InputError(f"Expected --variables like {list(problem.space.names)}, not {names}.")
+    if problem is not None and tuple(names) in ((), problem.space.names):
+        return problem.space
+    names = names or ["x"]
+    return DesignSpace([[0] * len(names), [1] * len(names)], names=names)
+
+
+def named_numbers(text: str, option: str, example: str) -> tuple[str | None, list[float]]:
     name, _, numbers = text.rpartition("=")
     try:
         pairs = zip(numbers.split(":"), example.split(":"), strict=True)

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from botorch_bed.core.errors import BedWarning
+from botorch_bed.methods.result import DesignResult
+from botorch_bed.models.simulators.limits import Censored, readings_of
 from botorch_bed.sheets import Observations
-from botorch_bed.space import DesignSpace
+from botorch_bed.space import Design, DesignSpace
 from botorch_bed.space.matching import match_rows
 
 
@@ -54,6 +56,28 @@ def match_to_plan(
     return run
 
 
+def match_by_run(result: DesignResult, found: Observations) -> tuple[Run, list[str]]:
+    """The rows and their runs. If rows act on each other, those that were not read still count."""
+    assert found.run is not None
+    if not result.pilot.rows_disturb:
+        return Run(found.design, found.y, found.skipped), list(found.run)
+    plan, parts, labels = result.design.to(torch.float64), [], []
+    for rows in Design.labelled(found.design, found.run).groups():
+        label, y = found.run[rows[0]], Censored.of(readings_of(found.y)[rows.numpy()])
+        own = Observations(found.design[rows], y, found.skipped[rows], 0, torch.arange(len(rows)))
+        planned = plan[
+            result.run + 1 == (float(label) if label.replace(".", "", 1).isdecimal() else 0)
+        ]
+        if len(planned) > len(rows):
+            parts.append(match_to_plan(planned, own, result.space, independent=False))
+        else:
+            parts.append(Run(own.design, own.y, own.skipped))
+        labels += [label] * len(parts[-1].design)
+    designs, ys, skipped = zip(*parts, strict=True)
+    y = Censored.of(np.concatenate(list(map(readings_of, ys))))
+    return Run(torch.cat(designs), y, torch.cat(skipped)), labels
+
+
 def _agree(plan: np.ndarray, rows: np.ndarray, slots: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """Which rows are their slot's, but for the last digits, which a spreadsheet drops."""
     planned = plan[slots.clip(max=len(plan) - 1)]
@@ -81,10 +105,10 @@ def _keep_order_of_repeats(plan: np.ndarray, slots: np.ndarray) -> np.ndarray:
 def _fill(plan: Tensor, slots: Tensor, rows: Tensor, found: Observations) -> Run:
     size = max(len(plan), int(slots.max()) + 1)
     design = torch.cat([plan, plan.new_zeros(size - len(plan), plan.shape[1])])
-    y = plan.new_full((size, found.y.shape[1]), torch.nan)
+    y = np.full((size, found.y.shape[1]), np.nan, dtype=object)
     skipped = torch.ones(y.shape, dtype=torch.bool)
-    design[slots], y[slots], skipped[slots] = rows, found.y, found.skipped
-    return Run(design, y, skipped)
+    design[slots], y[slots.numpy()], skipped[slots] = rows, readings_of(found.y), found.skipped
+    return Run(design, Censored.of(y), skipped)
 
 
 def _warn_of_repeats(run: Run) -> None:

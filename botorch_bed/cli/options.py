@@ -62,6 +62,33 @@ NumJobs = Annotated[int, Option(help="Workers to simulate on; -1 for all.")]
 Cache = Annotated[
     Path | None, Option(help="A folder that keeps simulations, so that the same command resumes.")
 ]
+PerRun = Annotated[
+    list[str] | None,
+    Option(metavar="NAME,...", help="The variables, such as a dose, that have one value in a run."),
+]
+Runs = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE,...",
+        help="The number of runs, such as subjects, in each group. 32 is one group of 32.",
+    ),
+]
+Given = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=VALUE,...",
+        help="A variable that is not chosen, with a value for each group or for each run.",
+    ),
+]
+COST = Option(metavar="FILE.py:NAME", help="A function that gives the cost of a design's rows.")
+Variables = Annotated[
+    list[str] | None,
+    Option(metavar="NAME,...", help="The file's design columns, in the model's order."),
+]
+RunColumn = Annotated[
+    str | None, Option(metavar="TITLE", help="The column that names each row's run or subject.")
+]
+Draws = Annotated[Path | None, Option(help="A new CSV file for 4,000 posterior draws.")]
 Columns = Annotated[
     list[str] | None,
     Option(
@@ -115,6 +142,19 @@ def file_options(
         "sheet": sheet,
         "summary_rows": None if summary_rows is None else list(map(int, lines)),
     }
+
+
+def group_sizes(runs: str | None) -> list[int] | None:
+    if runs is not None and not all(word.isdecimal() for word in split_commas([runs])):
+        raise InputError(f"Expected --runs like 32 or 16,16, but got {runs!r}.")
+    return None if runs is None else list(map(int, split_commas([runs])))
+
+
+def given_values(given: list[str] | None) -> dict[str, list[str]]:
+    pairs = [text.partition("=") for text in given or []]
+    if not all(values for _, _, values in pairs):
+        raise InputError(f"Expected --given like weight=55,70,90, but got {given}.")
+    return {name.strip(): split_commas([values]) for name, _, values in pairs}
 
 
 def split_commas(values: list[str] | None) -> list[str]:

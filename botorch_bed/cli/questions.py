@@ -7,14 +7,13 @@ import typer
 
 from botorch_bed.cli import options
 from botorch_bed.cli.folder import prepare_folder
-from botorch_bed.cli.loading import Setup, build_space
+from botorch_bed.cli.loading import Setup, build_space, space_of_file
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import write_atomically
 from botorch_bed.methods import as_method
 from botorch_bed.methods.questions import compare_designs, eig_curve
 from botorch_bed.plots import plot_eig_curve
 from botorch_bed.sheets import read_design
-from botorch_bed.space import DesignSpace
 
 _DEFAULT_SIZES = ("1", "2", "5", "10", "20")
 
@@ -76,10 +75,7 @@ def compare(
     designs: Annotated[
         list[str], typer.Argument(metavar="[NAME=]FILE.csv...", help="The designs to compare.")
     ],
-    variables: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME,...", help="The files' design columns, in the model's order."),
-    ] = None,
+    variables: options.Variables = None,
     targets: options.Targets = None,
     independent: options.Independent = None,
     on_failure: options.OnFailure = None,
@@ -97,14 +93,7 @@ def compare(
     """Judge designs in text files or workbooks on the same random numbers."""
     how = options.file_options(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
     model, problem = Setup.from_options(source, targets, independent, on_failure).load()
-    names = options.split_commas(variables)
-    if problem is not None and len(names) not in (0, problem.space.dim):
-        raise InputError(f"Expected --variables like {list(problem.space.names)}, not {names}.")
-    if problem is not None and tuple(names) in ((), problem.space.names):
-        space = problem.space
-    else:
-        names = names or ["x"]
-        space = DesignSpace([[0] * len(names), [1] * len(names)], names=names)
+    space = space_of_file(problem, variables)
     rows = {name: read_design(path, space, **how) for name, path in _named_files(designs).items()}
     found = compare_designs(model, rows, max_simulations=max_simulations, seed=seed, n_jobs=n_jobs)
     table = found.summary().rename_axis(None)

@@ -5,6 +5,8 @@ import math
 import pandas as pd
 from torch import Tensor
 
+from botorch_bed.methods.description import schedule_table
+from botorch_bed.methods.result import DesignResult
 from botorch_bed.space import DesignSpace
 
 _MOST_ROWS = 60
@@ -21,6 +23,10 @@ def design_table(space: DesignSpace, design: Tensor) -> str:
     table = pd.DataFrame(space.labels(design), range(1, len(design) + 1), list(space.names))
     digits = max(digits_for(max(-low, high), high - low) for low, high in space.bounds.T.tolist())
     return table.to_string(max_rows=_MOST_ROWS, float_format=f"{{:.{digits}g}}".format)
+
+
+def groups_table(result: DesignResult) -> str:
+    return schedule_table(result).to_string(index=False, float_format="{:.5g}".format)
 
 
 def summary_table(summary: pd.DataFrame) -> str:

@@ -42,7 +42,7 @@ class Cells(NamedTuple):
         return exact.masked_scatter(ranged, _log_mass(*self._ends(mean, rate, ranged)).to(exact))
 
     def residuals(self, mean: Tensor, log_sd: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The standardised residuals' means and mean squares, and the share of each that is known."""
+        """Each standardised residual's mean and mean square, and the share of it that is known."""
         rate, is_exact = (-log_sd).exp(), self.low == self.high
         first = (self.low - mean) * rate
         if is_exact.all():

@@ -12,7 +12,7 @@ from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic
 from botorch_bed.critics.coupled.surrogate import RunSurrogate
-from botorch_bed.estimators.estimation import held_out_size, held_out_terms, learn_critic
+from botorch_bed.estimators.estimation import held_out_size, held_out_terms, labelled, learn_critic
 from botorch_bed.estimators.held_out import summarize
 from botorch_bed.estimators.precision import Precision, Spreads
 from botorch_bed.estimators.study import emulator_for, held_out_runs, judge_study
@@ -48,7 +48,7 @@ def assess(
         if not isinstance(critic, RunSurrogate):
             critic = emulator_for(model, layout, runner, reserve, seed)
         eig, precision = judge_study(model, critic, layout, runner, reserve, seed)
-        return Assessment(eig, critic, precision)
+        return Assessment(labelled(eig, model), critic, precision)
     if critic is None and model.free_likelihood is None:
         critic = learn_critic(model, design.rows, runner, reserve, seed)
     scorer = model.free_likelihood or critic
@@ -58,7 +58,12 @@ def assess(
     terms = held_out_terms(
         model, scorer, design.rows, runner, reserve, seed, stops_early=stops_early, spreads=spreads
     )
-    return Assessment(summarize(*terms), critic, spreads and spreads.precision(), terms[0])
+    return Assessment(
+        labelled(summarize(*terms), model),
+        critic,
+        spreads.precision() if spreads else None,
+        terms[0],
+    )
 
 
 def assess_afresh(

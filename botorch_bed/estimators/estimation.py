@@ -3,7 +3,7 @@
 import math
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -111,7 +111,12 @@ def estimate_eig(
         emulator = emulator_for(model, layout, runner, reserve, seed)
         estimate = judge_study(model, emulator, layout, runner, reserve, seed)[0]
     warn_of_note(estimate)
-    return estimate
+    return labelled(estimate, model)
+
+
+def labelled(estimate: Estimate, model: SimulatorModel) -> Estimate:
+    """A bound on what an emulator of a table teaches is none on what its simulator does."""
+    return estimate if model.simulator.rows is None else replace(estimate, kind="point")
 
 
 def as_estimator(estimator: str | Estimator | None) -> Estimator:

@@ -1,5 +1,6 @@
 """What is a study of several runs worth? Each simulated study is summed up in a normal fit."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -11,7 +12,7 @@ from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics.cells import Cells
 from botorch_bed.critics.coupled.surrogate import RunSurrogate
 from botorch_bed.estimators.held_out import Judge, summarize
-from botorch_bed.estimators.precision import Precision, Spreads
+from botorch_bed.estimators.precision import NUM_EXPERIMENTS, Precision, Spreads
 from botorch_bed.inference.calibration import Calibration, calibrate
 from botorch_bed.inference.runs import Frame, Layout, Normals, fit_normals
 from botorch_bed.inference.studies import covers, learn_layout
@@ -117,20 +118,43 @@ def judge_study(
     seed: int,
 ) -> tuple[Estimate, Precision]:
     """A lower bound on `reserve` fresh runs; or with too few, the emulator's point estimate."""
-    seed, frame = split_seed(seed, "held out"), Frame(model.prior)
-    affordable = min(reserve, runner.affordable(reserve))
+    seed, affordable = split_seed(seed, "held out"), min(reserve, runner.affordable(reserve))
     count = runner.in_time(affordable, 0) // len(layout)
-    if is_real := count >= _FEWEST_STUDIES:
-        theta, fits = simulate_fits(model, emulator, layout, runner, count, seed)
-    else:
-        theta = model.prior.sample(_NUM_IMAGINED, seed)
-        information = layout.information(emulator, frame.nudged(x := frame.x(theta)), seed)
-        sizes, axes = torch.linalg.eigh(information)
-        noise = torch.randn(x.shape, generator=generator(seed, "fits")) * sizes.clamp_min(0).sqrt()
-        fits = Normals((information @ x[..., None] + axes @ noise[..., None])[..., 0], information)
-    spreads = Spreads(model.prior, model.targets)
-    judge = Judge(
-        Normals.critic(frame), model.prior, model.targets, layout.longest, spreads=spreads
+    if count >= _FEWEST_STUDIES:
+        return _judged(model, *simulate_fits(model, emulator, layout, runner, count, seed), seed)
+    estimate, precision = _imagined(model, emulator, layout, seed)(1.0)
+    return replace(estimate, kind="point"), precision
+
+
+def imagined_precision(
+    model: SimulatorModel, emulator: RunSurrogate, layout: Layout, seed: int
+) -> Callable[[float], Precision]:
+    """By the emulator alone, for any multiple of these runs."""
+    at_scale = _imagined(model, emulator, layout, split_seed(seed, "held out"), NUM_EXPERIMENTS)
+    return lambda scale: at_scale(scale)[1]
+
+
+def _imagined(
+    model: SimulatorModel,
+    emulator: RunSurrogate,
+    layout: Layout,
+    seed: int,
+    count: int = _NUM_IMAGINED,
+) -> Callable[[float], tuple[Estimate, Precision]]:
+    """Fits that scatter as the emulator's Fisher information says."""
+    theta, frame = model.prior.sample(count, seed), Frame(model.prior)
+    information = layout.information(emulator, frame.nudged(x := frame.x(theta)), seed)
+    sizes, axes = torch.linalg.eigh(information)
+    noise = torch.randn(x.shape, generator=generator(seed, "fits")) * sizes.clamp_min(0).sqrt()
+    signal, noise = (information @ x[..., None])[..., 0], (axes @ noise[..., None])[..., 0]
+    return lambda scale: _judged(
+        model, theta, Normals(scale * signal + scale**0.5 * noise, scale * information), seed
     )
-    estimate = summarize(*judge(theta, fits.as_outcomes(), seed))
-    return estimate if is_real else replace(estimate, kind="point"), spreads.precision()
+
+
+def _judged(
+    model: SimulatorModel, theta: Tensor, fits: Normals, seed: int
+) -> tuple[Estimate, Precision]:
+    spreads, critic = Spreads(model.prior, model.targets), Normals.critic(Frame(model.prior))
+    judge = Judge(critic, model.prior, model.targets, theta[:0], spreads=spreads)
+    return summarize(*judge(theta, fits.as_outcomes(), seed)), spreads.precision()

@@ -44,7 +44,7 @@ class _Mode(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Likelihood:
-    """Of one study's cells. Near the mode, the slope that the emulator has by error is taken off."""
+    """Of one study's cells, less the slope that the emulator has by error near the mode."""
 
     emulator: RunSurrogate
     layout: Layout

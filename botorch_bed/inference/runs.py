@@ -77,7 +77,7 @@ class Layout:
         return y.masked_fill(~self.present[runs, :, None], torch.nan)
 
     def information(self, emulator: RunSurrogate, points: Tensor, seed: int) -> Tensor:
-        """The Fisher information of all the runs, judged by a few, at some `Frame.nudged` points."""
+        """All the runs' Fisher information, judged by a few, at some `Frame.nudged` points."""
         runs = torch.arange(len(self))
         if self._kind.max() >= _MOST_KINDS:
             runs = torch.linspace(0, len(self) - 1, _MOST_KINDS).round().long()

@@ -1,4 +1,4 @@
-"""Observations of several runs, or with censored values, by the best route that the model allows."""
+"""Observations of several runs, or with censored values, by the best route for the model."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -108,8 +108,9 @@ class StudyConditioner:
                 return self._by_row(prior, observation)
             driven = OTHER_ROWS in couplings
             emulator = learn_layout(runner, prior, layout, driven=driven, reserve=0, seed=seed)
-            found = emulator and self._by_emulator(prior, observation, emulator, is_new=True)
-        return found or self._run_by_run(prior, observation)
+            if emulator and (found := self._by_emulator(prior, observation, emulator, is_new=True)):
+                return found
+        return self._run_by_run(prior, observation)
 
     def _exactly(self, prior: Prior, observation: Observation, layout: Layout) -> Posterior:
         assert self.likelihood is not None
@@ -144,7 +145,7 @@ class StudyConditioner:
         return posterior, emulator
 
     def _by_row(self, prior: Prior, observation: Observation) -> Conditioned:
-        """Exact rows first. Rows with the same limits are then outcomes of a simulator with those."""
+        """Exact rows first; then each set with the same limits, by a simulator that has those."""
         observation = replace(observation, design=Design.row_by_row(observation.design.rows))
         is_plain, learned = ~observation.sides.any(1).bool(), None
         patterns = torch.cat(_limits_of(observation), 1)[~is_plain].unique(dim=0)

@@ -15,9 +15,11 @@ _MOST_ROWS = 40
 def describe(result: "DesignResult") -> str:
     runs = "" if result.study is None else f" in {result.study.num_runs:,} runs"
     cost = "" if result.cost is None else f", at a cost of {result.cost:g}"
+    is_table = result.model.simulator.rows is not None
+    source = "an emulator of the table" if is_table else f"{result.num_simulations:,} simulations"
     lines = [
         f"A design of {len(result.design):,} measurements{runs}{cost}, found by the method "
-        f"{result.method!r} from {result.num_simulations:,} simulations.",
+        f"{result.method!r} from {source}.",
         f"Expected information gain: {result.eig}.",
         *(str(remark) for remark in (result.improvement, result.note) if remark),
         "",

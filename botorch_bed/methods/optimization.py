@@ -104,6 +104,7 @@ def optimize_design(
             "SimulatorModel.from_numpy(simulator, prior)."
         )
     space, q, searcher = as_space(space), check_count("q", q, MAX_MEASUREMENTS), as_method(method)
+    space = space.among(model.simulator.rows)
     study, price = None, Cost.checked(cost, max_cost)
     if runs is not None or given or space.per_run:
         study = Study.checked(1 if runs is None else runs, given, space, q)
@@ -245,7 +246,7 @@ def _result(
     return DesignResult(
         design.to(task.space.device, task.space.dtype),
         eig,
-        task.runner.num_simulations,
+        task.runner.num_simulations if task.model.simulator.rows is None else 0,
         found.method,
         task.seed,
         False,
@@ -256,7 +257,7 @@ def _result(
         pilot=task.pilot,
         note="" if found.method == "start" else task.note,
         study=task.study,
-        cost=task.cost and task.cost(design),
+        cost=task.cost(design) if task.cost else None,
         improvement=improvement,
     )
 

@@ -1,9 +1,10 @@
 """Questions around a design: which of mine is better, how many measurements, which model?"""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -73,7 +74,7 @@ def compare_designs(
         runner = Runner(
             model.simulator,
             len(design),
-            max_simulations=_share(max_simulations, len(rows)),
+            max_simulations=share_of(max_simulations, len(rows)),
             n_jobs=n_jobs,
         )
         model.check(runner, design, split_seed(seed, "checks"))
@@ -94,9 +95,10 @@ def compare_designs(
 
 @dataclass(frozen=True)
 class EigCurve:
-    """The best design found for each number of measurements."""
+    """The best design found for each number of measurements, or for each limit on the cost."""
 
-    results: dict[int, DesignResult]
+    results: dict[Any, DesignResult]
+    axis: str = "q"
 
     @property
     def num_simulations(self) -> int:
@@ -112,7 +114,7 @@ class EigCurve:
         table = pd.DataFrame.from_dict(
             rows, orient="index", columns=["eig", "stderr", "at ceiling"]
         )
-        return table.rename_axis("q")
+        return table.rename_axis(self.axis)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -129,6 +131,7 @@ def eig_curve(
     n_jobs: int = 1,
     progress: bool = True,
     cache: str | Path | None = None,
+    runs: int | Sequence[int] | None = None,
 ) -> EigCurve:
     """Design for each q of `sizes`, which share `max_simulations` equally.
 
@@ -140,33 +143,25 @@ def eig_curve(
     check_count("the number of sizes", len(qs))
     for q in qs:
         space.check(q)
-    results: dict[int, DesignResult] = {}
-    for q in qs:
+    options: dict[str, Any] = {"method": method, "seed": seed, "n_jobs": n_jobs, "cache": cache}
+    options |= {"progress": progress, "max_simulations": share_of(max_simulations, len(qs))}
+    return curve_of("q", qs, lambda q: optimize_design(model, space, q, runs=runs, **options))
+
+
+def curve_of(axis: str, values: Sequence[Any], design: Callable[[Any], DesignResult]) -> EigCurve:
+    results: dict[Any, DesignResult] = {}
+    for value in values:
         try:
-            result = optimize_design(
-                model,
-                space,
-                q,
-                method=method,
-                max_simulations=_share(max_simulations, len(qs)),
-                seed=seed,
-                n_jobs=n_jobs,
-                progress=progress,
-                cache=cache,
-            )
-            if result.interrupted:
+            if (result := design(value)).interrupted:
                 raise KeyboardInterrupt
         except KeyboardInterrupt:
             if not results:
                 raise
-            warnings.warn(
-                f"Interrupted at q={q}. These are the sizes that were done.",
-                BedWarning,
-                stacklevel=2,
-            )
+            message = f"Interrupted at {axis}={value}. These are the sizes that were done."
+            warnings.warn(message, BedWarning, stacklevel=3)
             break
-        results[q] = result
-    return EigCurve(results)
+        results[value] = result
+    return EigCurve(results, axis)
 
 
 def which_model(
@@ -205,5 +200,5 @@ def _is_model(index: int) -> Callable[[torch.Tensor], torch.Tensor]:
     return lambda theta: (theta[:, 0] == index).double()
 
 
-def _share(max_simulations: int | None, count: int) -> int | None:
+def share_of(max_simulations: int | None, count: int) -> int | None:
     return None if max_simulations is None else max(1, int(max_simulations) // count)

@@ -55,7 +55,7 @@ class DesignLoop:
         seed: int | None = None,
         n_jobs: int = 1,
     ) -> None:
-        space = as_space(space)
+        space = as_space(space).among(model.simulator.rows).require_no_runs("A DesignLoop")
         self._model, self.space = model, space.without_fixed()
         self.method = method if isinstance(method, Policy) else as_method(method)
         self.max_simulations, self.seed, self.n_jobs = max_simulations, resolve_seed(seed), n_jobs
@@ -123,14 +123,25 @@ class DesignLoop:
         return exported
 
     @one_thread()
-    def tell(self, design: ArrayLike, y: ArrayLike, *, skipped: ArrayLike | None = None) -> None:
-        """Take in the outcomes of one run, asked for or not. If this raises, nothing changes."""
-        observation = self._model.check_observation(design, y, skipped, self.space.dim)
+    def tell(
+        self,
+        design: ArrayLike,
+        y: ArrayLike,
+        *,
+        run: ArrayLike | None = None,
+        skipped: ArrayLike | None = None,
+    ) -> None:
+        """Take in one run's outcomes, or several by `run`. If this raises, nothing changes."""
+        observation = self._model.check_observation(design, y, skipped, self.space.dim, run)
         rows, runner = observation.design.rows, self._runner(self._model, len(observation.design))
         left = without_rows(self._pending, rows, self.space)[0]
         taken = ~observation.skipped.all(1)
         used = torch.cat(without_rows(self._pending, rows[taken], self.space)[1:])
-        critic = self._last[1] if self._last and torch.equal(self._last[0], rows) else None
+        critic = (
+            self._last[1]
+            if self._last and run is None and torch.equal(self._last[0], rows)
+            else None
+        )
         posterior, learned = self._model.infer(
             runner, observation, critic, self._seed("tell"), defer_check=True
         )

@@ -31,7 +31,7 @@ _SHARES = (1.0, 0.7, 0.5, 0.35, 0.2, 0.1, 0.0)
 
 @torch.no_grad()
 def sampling_windows(result: "DesignResult", loss: float, variable: str | None) -> pd.DataFrame:
-    """Each distinct row gets an equal part of the loss, and all shrink until their ends keep to it."""
+    """Each distinct row gets an equal part of the loss. All shrink until their ends keep to it."""
     space, study = result.space, result.study or Study((1,))
     if not (isinstance(loss, Real) and 0 < loss < 1):
         raise InputError(

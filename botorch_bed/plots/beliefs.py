@@ -17,7 +17,8 @@ from botorch_bed.plots.canvas import BLUE, GREY, ORANGE, Plot, add_legend, liter
 _MOST_PAIRED = 5
 _NUM_DRAWS, _NUM_PRIOR_DRAWS, _NUM_DOTS = 10_000, 40_000, 1500
 # The view takes in the prior only as far as this many widths of the posterior to each side.
-_REACH = 2.0
+_REACH = 1.0
+_NARROW = 100  # values this many times the width of their view need long labels
 
 
 def plot_posterior(posterior: Posterior, truth: ArrayLike | None = None) -> Plot:
@@ -35,6 +36,7 @@ def plot_posterior(posterior: Posterior, truth: ArrayLike | None = None) -> Plot
         figure, diagonal = panels(len(names))
     for index, axes in enumerate(diagonal):
         _draw_marginal(axes, after[:, index], before[:, index])
+        names[index] = _label_ticks(axes, "x", names[index], axes.get_xlim())
         axes.set_xlabel(names[index])
         if true is not None:
             axes.axvline(true[index], color=ORANGE, label="truth")
@@ -48,7 +50,8 @@ def plot_posterior(posterior: Posterior, truth: ArrayLike | None = None) -> Plot
                 axes.plot(*true[pair], "+", color=ORANGE, ms=12, mew=2)
             axes.set(xlabel=names[column], xlim=diagonal[column].get_xlim())
             axes.set(ylabel=names[row], ylim=diagonal[row].get_xlim())
-            axes.locator_params(nbins=4)
+            for side, own in (("x", column), ("y", row)):
+                _label_ticks(axes, side, "", diagonal[own].get_xlim())
     add_legend(figure, diagonal[0])
     return figure
 
@@ -93,8 +96,21 @@ def _draw_marginal(axes: Axes, after: np.ndarray, before: np.ndarray) -> None:
         density = np.histogram(draws, bins)[0] / len(draws) / np.diff(bins)
         axes.stairs(density, bins, fill=True, color=color, alpha=alpha, label=label)
     axes.set(xlim=(edges[0], edges[-1]), yticks=[])
-    axes.locator_params("x", nbins=4)
     axes.spines["left"].set_visible(False)
+
+
+def _label_ticks(axes: Axes, side: str, name: str, view: tuple[float, float]) -> str:
+    """Few and short ticks. In a narrow view they count from a value, which the name then gives."""
+    (low, high), axis = view, getattr(axes, f"{side}axis")
+    ticks = np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high))
+    ticks = ticks[(low <= ticks) & (ticks <= high)]
+    is_narrow = max(abs(low), abs(high)) > _NARROW * (high - low)
+    origin, step = (
+        ticks[len(ticks) // 2] if is_narrow else 0.0,
+        np.diff(ticks).min(initial=high - low),
+    )
+    axis.set_ticks(ticks, [f"{round((tick - origin) / step) * step + 0.0:.4g}" for tick in ticks])
+    return f"{name} {'-' if origin > 0 else '+'} {abs(origin):.13g}" if is_narrow else name
 
 
 def _view(after: np.ndarray, before: np.ndarray) -> tuple[float, float]:

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 import torch
@@ -16,13 +15,14 @@ from botorch_bed.core.errors import InputError, SimulatorError
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.methods.result import DesignResult
 from botorch_bed.models.simulators import Runner
+from botorch_bed.plots.axes import MOST_LABELS, label_variable
 from botorch_bed.plots.canvas import BLUE, ORANGE, Plot, add_legend, literal, panels
+from botorch_bed.plots.study import plot_schedules
 from botorch_bed.space import DesignSpace
 
 MAX_SIMULATIONS = 2000
 _FEWEST_CURVES, _NUM_CURVES = 8, 40
 _NUM_FOR_MAP = 100
-_MOST_LABELS = 25
 _GRID_SIDES = {1: (12, 100), 2: (8, 30)}  # the fewest and the most steps, by number of variables
 
 
@@ -38,7 +38,7 @@ def plot_design(
 
     Two variables get a map of the outcomes' spread, and more get a line through the variables for
     each row. With few simulations, or a simulator that refuses a grid, only the design's own rows
-    are simulated.
+    are simulated. A study gets `plot_schedules`.
     """
     runner = Runner(
         result.model.simulator, len(result.design), max_simulations=max_simulations, n_jobs=n_jobs
@@ -50,6 +50,8 @@ def draw_design(
     result: DesignResult, outcomes: Sequence[str] | None, runner: Runner, seed: int
 ) -> Plot:
     """`plot_design`, for a caller that counts the simulations."""
+    if result.study is not None and (result.study.num_runs > 1 or result.space.per_run):
+        return plot_schedules(result)
     space, design = result.space, result.design.to("cpu", torch.float64)
     grid, y = _simulate(result, design, runner, seed)
     names = _outcome_names(outcomes, y.shape[2])
@@ -68,19 +70,6 @@ def draw_design(
     figure.heading(f"Design of {len(design)} measurement{'s' * (len(design) > 1)}, {worth}")
     add_legend(figure, all_axes[0])
     return figure
-
-
-def label_variable(axes: Axes, side: Literal["x", "y"], space: DesignSpace, column: int) -> None:
-    """Give an axis the name, range, scale and labels of a design variable."""
-    name = space.names[column]
-    axes.set(**{f"{side}label": literal(name)})
-    if name in space.log_scale:
-        axes.set(**{f"{side}scale": "log"})
-    if (labels := space.categories.get(name)) and len(labels) <= _MOST_LABELS:
-        getattr(axes, f"set_{side}ticks")(range(len(labels)), [literal(text) for text in labels])
-    low, high = space.from_unit([[-0.04] * space.dim, [1.04] * space.dim])[:, column].tolist()
-    if low < high:
-        axes.set(**{f"{side}lim": (low, high)})
 
 
 def _simulate(
@@ -131,7 +120,7 @@ def _draw_curves(
     marks = [axes.axvline(x, color=ORANGE, lw=1.3, alpha=0.85) for x in places[:, 0]]
     marks[0].set_label("measurements")
     for (x,), count in zip(places, counts, strict=True):
-        if count > 1 and len(places) <= _MOST_LABELS:
+        if count > 1 and len(places) <= MOST_LABELS:
             axes.text(x, 1.01, count, transform=axes.get_xaxis_transform(), ha="center", c=ORANGE)
             marks[0].set_label("measurements, with the number of repeats")
     axes.set_ylabel(name)
@@ -151,7 +140,7 @@ def _draw_map(
     label = "measurements" + ", with the number of repeats" * bool(counts.max() > 1)
     axes.scatter(places[:, 0], places[:, 1], s=55, color=ORANGE, edgecolor="white", label=label)
     for place, count in zip(places, counts, strict=True):
-        if count > 1 and len(places) <= _MOST_LABELS:
+        if count > 1 and len(places) <= MOST_LABELS:
             axes.annotate(count, place, xytext=(5, 5), textcoords="offset points", color=ORANGE)
     label_variable(axes, "x", space, 0)
     label_variable(axes, "y", space, 1)
@@ -161,7 +150,7 @@ def _draw_rows(axes: Axes, space: DesignSpace, design: Tensor) -> None:
     alpha = max(0.05, min(0.7, 8 / len(design)))
     unit = space.to_unit(design).unique(dim=0).T.numpy()
     axes.plot(unit, "o-", color=ORANGE, alpha=alpha, lw=1, ms=4)
-    shown = range(0, space.dim, math.ceil(space.dim / _MOST_LABELS))
+    shown = range(0, space.dim, math.ceil(space.dim / MOST_LABELS))
     axes.set_xticks(shown, [literal(space.names[j]) for j in shown], rotation=90 * (space.dim > 6))
     axes.set_yticks([0, 1], ["lower\nbound", "upper\nbound"])
     axes.set(ylim=(-0.05, 1.05), title="A line for each measurement")

@@ -7,8 +7,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from botorch_bed.methods.questions import EigCurve
 from botorch_bed.methods.result import DesignResult
+from botorch_bed.plots.axes import label_variable
 from botorch_bed.plots.canvas import BLUE, ORANGE, Plot, add_legend, panels
-from botorch_bed.plots.design import label_variable
 
 _MOST_DOTS = 20_000
 _MOST_DOTS_IN_ALL = 200_000
@@ -28,7 +28,7 @@ def plot_convergence(result: DesignResult) -> Plot:
         first.plot(counts, value, ".-", color=BLUE, label="the search's own estimate")
     if not result.interrupted:
         first.errorbar(
-            result.num_simulations,
+            _spent(result),
             result.eig.value,
             2 * result.eig.stderr,
             fmt="o",
@@ -41,7 +41,7 @@ def plot_convergence(result: DesignResult) -> Plot:
     for column, axes in enumerate(others):
         _draw_rows(axes, result, column)
     for axes in (first, *others):
-        axes.set(xlabel="simulations", xlim=(0, 1.05 * result.num_simulations))
+        axes.set(xlabel="simulations", xlim=(0, 1.05 * _spent(result)))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.heading("Convergence" + " (interrupted)" * result.interrupted)
     add_legend(figure, first)
@@ -63,23 +63,29 @@ def plot_eig_curve(curve: EigCurve) -> Plot:
         axes.set_xscale("log")
         axes.minorticks_off()
     if len(table) <= _MOST_TICKS:
-        axes.set_xticks(table.index, list(map(str, table.index)))
+        axes.set_xticks(table.index, [f"{value:g}" for value in table.index])
     elif axes.get_xscale() == "linear":
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="number of measurements", ylabel="EIG (nats)", title="How many are enough?")
+    xlabel = "number of measurements" if curve.axis == "q" else "the most that it may cost"
+    axes.set(xlabel=xlabel, ylabel="EIG (nats)", title="How many are enough?")
     axes.set_ylim(bottom=min(0.0, axes.get_ylim()[0]))
     axes.grid(alpha=0.3)
     add_legend(figure, axes)
     return figure
 
 
+def _spent(result: DesignResult) -> int:
+    """The runs of a table's emulator are in the history alone."""
+    return max([1, result.num_simulations, *(point.num_simulations for point in result.history)])
+
+
 def _draw_rows(axes: Axes, result: DesignResult, column: int) -> None:
     most = min(_MOST_DOTS, _MOST_DOTS_IN_ALL // result.space.dim)
     step = 1 + len(result.history) * len(result.design) // most
     points = result.history[::step]
-    values = torch.stack([point.design[:, column] for point in points]).numpy()
-    counts = np.repeat([point.num_simulations for point in points], values.shape[1])
+    values = torch.cat([point.design[:, column] for point in points]).numpy()
+    counts = np.repeat([point.num_simulations for point in points], [len(p.design) for p in points])
     final = result.design[:, column].tolist()
     axes.scatter(counts, values, s=16 if len(points) < 20 else 8, color=BLUE, alpha=0.5, lw=0)
-    axes.scatter([result.num_simulations] * len(final), final, s=20, color=ORANGE, alpha=0.7, lw=0)
+    axes.scatter([_spent(result)] * len(final), final, s=20, color=ORANGE, alpha=0.7, lw=0)
     label_variable(axes, "y", result.space, column)

@@ -26,7 +26,7 @@ class Policy(ABC):
     accepts_failures = True
 
     def __init__(self, space: DesignSpace | ArrayLike, horizon: int, seed: int = 0) -> None:
-        self.space, self.seed = as_space(space), seed
+        self.space, self.seed = as_space(space).require_no_runs("A policy"), seed
         self.horizon = check_count("horizon", horizon, MAX_HORIZON)
         check_sequential(self.space, self.horizon)
 

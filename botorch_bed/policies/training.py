@@ -55,7 +55,7 @@ def train_policy(
         max_simulations: One simulation is one theta at one row. Probes and the pilot count.
         progress: Whether to show progress; by default only on a terminal or in a notebook.
     """
-    space, seed = as_space(space), resolve_seed(seed)
+    space, seed = as_space(space).require_no_runs("A policy"), resolve_seed(seed)
     horizon = RandomPolicy(space, horizon, seed=0).horizon
     _check_method(model, method)
     num_steps = None if num_steps is None else check_count("num_steps", num_steps)

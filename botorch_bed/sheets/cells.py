@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from botorch_bed.models.simulators.limits import side_of, signed
 from botorch_bed.sheets.choices import option
 from botorch_bed.sheets.names import Vocabulary
 from botorch_bed.sheets.numerals import Convention, Quantity, readings, to_number
@@ -14,12 +15,10 @@ from botorch_bed.sheets.records import Record
 from botorch_bed.sheets.units import same_unit
 
 FAILED = "failed"
-CENSORED = (
-    "A value beyond a limit is information, which this release cannot use as it stands, and the "
-    "posterior would be biased without it. Keep it in your records. If there is one such limit, "
-    "let the simulator return NaN beyond it with on_failure='missing', and in a copy of the file "
-    f"write {FAILED!r} for these values, with allow_failures=True (or design again with "
-    "--on-failure missing). Or measure the sample again within the instrument's range"
+_UNCLEAR = (
+    "A value beyond a limit is information, and the posterior would be biased without it. Write "
+    'its side and its limit, as in "<0.05" or ">100", or "<LOQ" or "OVER" if the model has '
+    "detection_limits"
 )
 # As R, pandas, NONMEM and Excel write it, the last in its main languages.
 _MISSING = frozenset(["", ".", "na", "n/a", "<na>", "nan", "#n/a", "#nv", "#n/d", "#n/b", "#н/д"])
@@ -52,7 +51,7 @@ def is_set(flag: str) -> bool:
 
 
 def is_censored(cell: str) -> bool:
-    return bool(_CENSORED.search(cell))
+    return bool(_CENSORED.search(cell) or side_of(cell))
 
 
 def is_error(cell: str) -> bool:
@@ -114,7 +113,16 @@ class CellReader:
     def gives_fractions(self) -> bool:
         return self.unit == "%" and self.percent == "fraction"
 
-    def __call__(self, cell: str) -> float:
+    def __call__(self, cell: str) -> float | str:
+        """A censored outcome comes back as text, such as "<0.05" or "<LOQ"."""
+        if self.column.is_outcome and (side := side_of(cell)):
+            return "<LOQ" if side < 0 else "OVER"
+        sign, rest = signed(cell.removeprefix("'")) if self.column.is_outcome else ("", cell)
+        if sign and Quantity.of(rest).values:
+            return f"{sign}{self._number(rest)!r}"
+        return self._number(cell)
+
+    def _number(self, cell: str) -> float:
         if not cell and not self.column.is_outcome:
             raise ValueError("is empty, but this row is a measurement. Fill in what was done")
         if self.column.labels:
@@ -158,7 +166,7 @@ class CellReader:
 
     def _why_not(self, cell: str) -> str:
         if self.column.is_outcome and is_censored(cell):
-            return f"looks censored. {CENSORED}"
+            return f"looks censored. {_UNCLEAR}"
         if cell.startswith("="):
             return (
                 "is a formula whose result is not in the file. Open the file in a spreadsheet, "
@@ -182,5 +190,5 @@ class CellReader:
             "is not a finite number. Write a plain number"
             + (f", or {FAILED!r} for a failure" if self.allow_failures else "")
             + ". NA is only for a measurement that was never taken: one beyond the instrument's "
-            "range is information, which this release cannot use yet"
+            'range is information, and is written as in "<0.05"'
         )

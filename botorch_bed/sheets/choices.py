@@ -20,6 +20,7 @@ class Choices:
     row_names: bool | None
     sheet: str | None
     summary_rows: Iterable[int] | None
+    run: str | None = None
 
     def __post_init__(self) -> None:
         for name, allowed in _ALLOWED.items():
@@ -27,7 +28,7 @@ class Choices:
                 raise InputError(
                     f"Expected {name} to be {allowed[0]!r} or {allowed[1]!r}, but got {value!r}."
                 )
-        for name in "encoding", "sheet":
+        for name in "encoding", "sheet", "run":
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"Expected {name} to be a name, but got {value!r}.")
 

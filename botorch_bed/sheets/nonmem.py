@@ -4,6 +4,7 @@ import re
 
 from botorch_bed.sheets.account import Ledger
 from botorch_bed.sheets.cells import Column, holds_any, is_missing, is_set
+from botorch_bed.sheets.choices import option
 from botorch_bed.sheets.header import Header
 from botorch_bed.sheets.numerals import readings
 from botorch_bed.sheets.records import Record, Refusal, show
@@ -74,13 +75,29 @@ def find_events(
 
 
 def check_measurements(
-    records: list[Record], header: Header, outcomes: list[int], title: str, ledger: Ledger
+    records: list[Record], header: Header, outcomes: list[int], title: str
 ) -> None:
-    """Refuse outcomes that may be placeholders or of mixed kinds, and note pooled subjects."""
-    measured = [r for r in records if not all(is_missing(r.at(j)) for j in outcomes)]
+    """Refuse outcomes that may be placeholders or of mixed kinds."""
+    measured = _measured(records, outcomes)
     if TABLE_TITLE.match(title) and header.other("evid", "mdv", "amt") is None:
         _refuse_zeros(measured, outcomes)
-    _check_pooling(measured, header, ledger)
+    for name in "dvid", "cmt", "ytype":
+        if len(_kinds(measured, header.other(name))) > 1:
+            raise Refusal(
+                f"has measurements of several quantities in one column, as {name.upper()} shows. "
+                "Give each outcome a column of its own."
+            )
+
+
+def note_subjects(
+    records: list[Record], header: Header, outcomes: list[int], ledger: Ledger
+) -> None:
+    measured, column = _measured(records, outcomes), header.other("id", "subject")
+    if column is not None and 1 < (count := len(_kinds(measured, column))) < len(measured):
+        ledger.note(
+            f"The {count} values of {header.cells[column]!r} are read as one experiment. If each "
+            f"is a run of its own, pass {option('run', header.cells[column])}."
+        )
 
 
 def _code(record: Record, column: int | None, name: str, allowed: tuple[int, ...]) -> float:
@@ -101,17 +118,10 @@ def _refuse_zeros(records: list[Record], outcomes: list[int]) -> None:
             )
 
 
-def _check_pooling(records: list[Record], header: Header, ledger: Ledger) -> None:
-    def kinds(column: int | None) -> set[object]:
-        cells = {record.at(column) for record in records}
-        return {min(readings(c).values(), default=c) for c in cells if not is_missing(c)}
+def _measured(records: list[Record], outcomes: list[int]) -> list[Record]:
+    return [r for r in records if not all(is_missing(r.at(j)) for j in outcomes)]
 
-    for name in "dvid", "cmt", "ytype":
-        if len(kinds(column := header.other(name))) > 1:
-            raise Refusal(
-                f"has measurements of several quantities in one column, as {name.upper()} shows. "
-                "Give each outcome a column of its own."
-            )
-    column = header.other("id", "subject")
-    if column is not None and 1 < (count := len(kinds(column))) < len(records):
-        ledger.note(f"The {count} values of {header.cells[column]!r} are read as one experiment.")
+
+def _kinds(records: list[Record], column: int | None) -> set[object]:
+    cells = {record.at(column) for record in records}
+    return {min(readings(c).values(), default=c) for c in cells if not is_missing(c)}

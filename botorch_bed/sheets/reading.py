@@ -14,6 +14,7 @@ from torch import Tensor
 from botorch_bed.core.arrays import ArrayLike
 from botorch_bed.core.errors import BedWarning, InputError
 from botorch_bed.core.limits import MAX_MEASUREMENTS
+from botorch_bed.models.simulators.limits import Censored, signed
 from botorch_bed.sheets.account import Ledger, Reading, list_left_out
 from botorch_bed.sheets.cells import CellReader, is_missing, is_skipped
 from botorch_bed.sheets.choices import Choices
@@ -21,6 +22,7 @@ from botorch_bed.sheets.header import HeaderSearch
 from botorch_bed.sheets.names import column_names
 from botorch_bed.sheets.numerals import Convention, Habits, Quantity, conventions
 from botorch_bed.sheets.records import Record, Refusal, Stored, show, too_many_rows
+from botorch_bed.sheets.runs import run_column, run_labels
 from botorch_bed.sheets.sifting import Sifted, sift
 from botorch_bed.sheets.table import Table, open_table
 from botorch_bed.space import DesignSpace, as_space
@@ -34,6 +36,8 @@ class Observations:
     where `skipped` is True, and a failure where it is False. `num_not_taken` counts the rows with
     no outcome at all, which are left out. `places` numbers the k rows from 0, counting those too.
     `reading` says how the file was read, with its units and the lines that were left out.
+    `run` has each row's label, if a column was named for that. A censored value shows as NaN in
+    `y`, which also carries it: pass `y` on as it is, or see `y.readings`.
     """
 
     design: Tensor
@@ -42,6 +46,7 @@ class Observations:
     num_not_taken: int
     places: Tensor
     reading: Reading | None = None
+    run: tuple[str, ...] | None = None
 
 
 def read_observations(
@@ -49,6 +54,7 @@ def read_observations(
     space: DesignSpace | ArrayLike,
     outcome_names: str | Iterable[str],
     *,
+    run: str | None = None,
     allow_failures: bool = False,
     columns: Mapping[str, str] | None = None,
     decimal: str | None = None,
@@ -65,6 +71,7 @@ def read_observations(
     refusal names the one that is needed.
 
     Args:
+        run: the title of the column that labels each row's run, such as "subject".
         allow_failures: whether an outcome may read `failed`.
         columns: the file's titles for the model's names, such as `{"concentration": "DV"}`.
         decimal: the decimal mark, "." or ",".
@@ -76,12 +83,12 @@ def read_observations(
     """
     space = as_space(space)
     names = column_names(space.names, outcome_names)
-    choices = Choices(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
+    choices = Choices(columns, decimal, encoding, percent, row_names, sheet, summary_rows, run)
     found = _read(Path(path), space, names, choices, allow_failures)
     places = torch.tensor(found.is_taken).nonzero().flatten()
-    design, y = found.values[:, : space.dim].clone(), found.values[:, space.dim :].clone()
+    design, y = map(Censored.of, np.hsplit(found.values, [space.dim]))
     return Observations(
-        design, y, found.skipped, found.is_taken.count(False), places, found.reading
+        design, y, found.skipped, found.is_taken.count(False), places, found.reading, found.run
     )
 
 
@@ -100,14 +107,15 @@ def read_design(
     """The `q x d` design in a table, whose outcomes are ignored. See `read_observations`."""
     space = as_space(space)
     choices = Choices(columns, decimal, encoding, percent, row_names, sheet, summary_rows)
-    return _read(Path(path), space, list(space.names), choices, False).values
+    return Censored.of(_read(Path(path), space, list(space.names), choices, False).values)
 
 
 class _Found(NamedTuple):
-    values: Tensor
+    values: np.ndarray
     skipped: Tensor
     is_taken: list[bool]
     reading: Reading
+    run: tuple[str, ...] | None
 
 
 def _read(
@@ -138,20 +146,31 @@ def _read(
         readers = _readers(sifted, table.separator, choices, allow_failures)
         # Outcomes first, so that a censored one is named before any other fault in its row.
         values = np.stack([_values(taken, reader) for reader in readers[::-1]][::-1], 1)
+        column = None if choices.run is None else run_column(sifted.header, choices.run)
+        run = None if column is None else run_labels(taken, sifted.header, column)
     except Refusal as refusal:
         raise InputError(f"{where}{refusal}") from refusal.__cause__
     for line in table.hidden_lines.intersection(record.line for record in taken):
         ledger.warn("Rows that are hidden in the sheet are read like the others", line)
     for warning in ledger.warnings:
         warnings.warn(f"{where}: {warning}", BedWarning, stacklevel=3)
-    reading = _account(table, sifted, readers, ledger)
-    return _Found(torch.from_numpy(values), torch.from_numpy(missing[is_taken]), is_taken, reading)
+    if count := sum(isinstance(value, str) for value in values[:, dim:].flat):
+        ledger.note(f"{count} of the values are censored: each lies somewhere beyond a limit.")
+    if run is not None:
+        ledger.note(
+            f"The rows belong to {len(set(run))} runs, by {sifted.header.cells[column or 0]!r}."
+        )
+    reading = _account(table, sifted, readers, ledger, column)
+    return _Found(values, torch.from_numpy(missing[is_taken]), is_taken, reading, run)
 
 
 def _readers(
     sifted: Sifted, separator: str | None, choices: Choices, allow_failures: bool
 ) -> list[CellReader]:
-    cells = [[] if c.labels else [r.at(c.place) for r in sifted.records] for c in sifted.columns]
+    cells = [
+        [] if c.labels else [signed(r.at(c.place))[1] for r in sifted.records]
+        for c in sifted.columns
+    ]
     habits = [Habits.of({c for c in column if not isinstance(c, Stored)}) for column in cells]
     marks = conventions(habits, separator)
     if choices.decimal:
@@ -172,7 +191,7 @@ def _shared_unit(cells: list[str]) -> str:
 
 
 def _values(records: list[Record], read: CellReader) -> np.ndarray:
-    values = np.empty(len(records))
+    values = np.empty(len(records), dtype=object)
     for i, record in enumerate(records):
         cell = record.at(read.column.place)
         try:
@@ -182,7 +201,9 @@ def _values(records: list[Record], read: CellReader) -> np.ndarray:
     return values
 
 
-def _account(table: Table, sifted: Sifted, readers: list[CellReader], ledger: Ledger) -> Reading:
+def _account(
+    table: Table, sifted: Sifted, readers: list[CellReader], ledger: Ledger, run_column: int | None
+) -> Reading:
     marks = {
         mark
         for reader in readers
@@ -195,7 +216,7 @@ def _account(table: Table, sifted: Sifted, readers: list[CellReader], ledger: Le
         for reader in readers
         if reader.unit
     }
-    used = {j for places in sifted.header.places for j in places}
+    used = {j for places in sifted.header.places for j in places} | {run_column}
     return Reading(
         sheet=table.sheet,
         encoding=table.encoding,

@@ -7,7 +7,7 @@ from typing import Any
 from botorch_bed.sheets import nonmem, shifts, unit_cells
 from botorch_bed.sheets.account import Ledger
 from botorch_bed.sheets.cells import Column, holds_any, is_missing, is_value
-from botorch_bed.sheets.censoring import check_censoring
+from botorch_bed.sheets.censoring import with_censoring
 from botorch_bed.sheets.choices import Choices
 from botorch_bed.sheets.comments import find_comments
 from botorch_bed.sheets.header import Header, HeaderSearch
@@ -81,12 +81,14 @@ def sift(
     events, absent = nonmem.find_events(records, header, columns)
     leave_out("doses and other events", events)
     outcomes = header.columns[dim:]
-    check_censoring(records, header, outcomes, absent, ledger)
+    records = with_censoring(records, header, outcomes, absent, ledger)
     records = [r.without(outcomes) if r.line in absent else r for r in records]
     if summaries is None:
         leave_out("summaries", find_summaries(records, header, columns))
     leave_out("remarks", [r.line for r in records if _is_remark(r, header, columns)])
-    nonmem.check_measurements(records, header, outcomes, table.title, ledger)
+    nonmem.check_measurements(records, header, outcomes, table.title)
+    if choices.run is None:
+        nonmem.note_subjects(records, header, outcomes, ledger)
     return Sifted(unit_cells.columns_of_units(records, header, columns), columns, records)
 
 

@@ -6,13 +6,15 @@ import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from botorch_bed.core.arrays import ArrayLike, as_design
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import write_together
 from botorch_bed.core.limits import MAX_FILE_BYTES
 from botorch_bed.sheets.names import column_names, escape
-from botorch_bed.space import DesignSpace, as_space
+from botorch_bed.sheets.runs import SUBJECT
+from botorch_bed.space import Design, DesignSpace, as_space
 
 RECEIPT_VERSION = "botorch_bed-sha256-1"
 
@@ -22,13 +24,16 @@ def write_design(
     design: ArrayLike,
     space: DesignSpace | ArrayLike,
     outcome_names: str | Iterable[str],
+    *,
+    run: ArrayLike | None = None,
 ) -> None:
     """Write a CSV file with a column for each design variable and an empty one for each outcome.
 
+    With `run`, such as `result.run`, a first column numbers the subjects from 1.
     A hidden receipt beside it holds its checksum, by which `check_replaceable` knows it later.
     """
     path = Path(path)
-    files = sheet_files(path, design, as_space(space), outcome_names)
+    files = sheet_files(path, design, as_space(space), outcome_names, run)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_together(files)
@@ -39,12 +44,21 @@ def write_design(
 
 
 def sheet_files(
-    path: Path, design: ArrayLike, space: DesignSpace, outcome_names: str | Iterable[str]
+    path: Path,
+    design: ArrayLike,
+    space: DesignSpace,
+    outcome_names: str | Iterable[str],
+    run: ArrayLike | None = None,
 ) -> dict[Path, bytes]:
     """The receipt and the sheet, if the file that is there may be replaced."""
     names = column_names(space.names, outcome_names)
     blanks = [""] * (len(names) - space.dim)
-    rows = [names, *(row + blanks for row in space.labels(as_design(design, space.dim)))]
+    runs = Design.labelled(as_design(design, space.dim), run)
+    rows: list[list[Any]] = [names, *(row + blanks for row in space.labels(runs.rows))]
+    if run is not None:
+        column_names([SUBJECT, *space.names], names[space.dim :])
+        firsts = [SUBJECT, *(runs.run + 1).tolist()]
+        rows = [[first, *row] for first, row in zip(firsts, rows, strict=True)]
     text = io.StringIO()
     csv.writer(text).writerows(
         [escape(c) if isinstance(c, str) else c for c in row] for row in rows

@@ -169,6 +169,24 @@ class DesignSpace:
         space._per_run = parsing.parse_per_run([*self._per_run, *names], self._rules)
         return space
 
+    def among(self, rows: Tensor | None) -> Self:
+        """A copy whose pool is those of these rows that it allows, unless it has a pool already."""
+        if rows is None or self._rules.pool is not None:
+            return self
+        given = parsing.parse_rows(rows, self.dim, "the table's rows")
+        allowed = given[(self._rules.variables.round(given) == given).all(1)]
+        if not self._rules.row.holds(allowed).any():
+            raise InputError(f"None of the table's rows lies in {self}. Widen it.")
+        return self._with_pool(allowed, replace=True)
+
+    def require_no_runs(self, who: str) -> Self:
+        if self._per_run:
+            raise InputError(
+                f"{who} cannot keep {self.per_run} the same throughout a run. Design each round "
+                "with optimize_design, and analyse it with condition_on_observations."
+            )
+        return self
+
     def without_fixed(self) -> Self:
         """A copy with no fixed rows."""
         return self._with(fixed=self._rules.fixed[:0])

@@ -158,7 +158,7 @@ def parse_fixed(rows: ArrayLike, variables: Variables) -> np.ndarray:
     return fixed
 
 
-def _columns_of(keys: Keys, names: list[str], argument: str) -> list[int]:
+def _columns_of(keys: Keys, names: Sequence[str], argument: str) -> list[int]:
     listed = [keys] if isinstance(keys, str | int) else keys
     return [column_of(key, names, argument) for key in listed]
 

@@ -60,7 +60,7 @@ class Study:
 
     @cached_property
     def schedule(self) -> Tensor:
-        """Each run's schedule. Groups that must share one are those with the nearest given values."""
+        """Each run's schedule. Groups that must share one have the nearest given values."""
         ranks = torch.arange(count := len(self.sizes))
         if self.given is not None and count > MOST_SCHEDULES:
             ranks = self.given[self.firsts].nan_to_num(0.0).unique(dim=0, return_inverse=True)[1]

@@ -41,8 +41,10 @@ class Population(NamedTuple):
 
 
 class Subjects(NamedTuple):
-    """n runs of K values each. `respond` takes `n x s x k` effects and `given` to hidden states,
-    which the `r x 2K` or `n x r x 2K` `basis` takes to each value's mean and log deviation in turn."""
+    """n runs of K values each. `respond` takes `n x s x k` effects and `given` to hidden states.
+
+    The `(n x) r x 2K` `basis` takes those to each value's mean, before its `link`, and log sd.
+    """
 
     population: Population
     respond: Callable[[Tensor, Tensor], Tensor]

@@ -60,7 +60,7 @@ class MixedInformer:
         return found
 
     def _drawn(self, setting: tuple[tuple[float, ...], ...]) -> _Draws:
-        emulator, (num_anchors, width, dim) = self.emulator, self.points.shape
+        emulator, width = self.emulator, self.points.shape[1]
         count, size = len(self.standard), emulator.num_effects
         rows = torch.tensor(setting, dtype=torch.float64)
         rows = rows[torch.arange(count) % len(rows)].repeat_interleave(width, 0)
@@ -80,7 +80,7 @@ class MixedInformer:
 
     def _information(self, draws: _Draws, schedules: Tensor) -> Tensor:
         """By Woodbury's identity, so that the work grows only in proportion to the rows."""
-        (count, dim, size), num_schedules = draws.shifts.shape, len(schedules)
+        (_, dim, size), num_schedules = draws.shifts.shape, len(schedules)
         rows, which = schedules.flatten(0, 1).unique(dim=0, return_inverse=True)
         places, scales = self._sensitivities(draws, rows)
         # Each is `n x b x (k + p) x K`.
@@ -119,9 +119,11 @@ class MixedInformer:
         places, scales, readout = mean[:, 1:] * rate, log_sd[:, 1:], emulator.readout
         if readout.is_plain:
             return places, scales
-        ends = ((emulator.y_warp(edge).float() - mean[:, :1]) * rate for edge in readout.edges)
+        low, high = ((emulator.y_warp(edge).float() - mean[:, :1]) * rate for edge in readout.edges)
         slope = emulator.y_warp.log_slope(emulator.y_warp.inverse(mean[:, :1])).exp()
-        place, across, scale = limited_information(*ends, (readout.steps * slope * rate) ** 2 / 12)
+        place, across, scale = limited_information(
+            low, high, (readout.steps * slope * rate) ** 2 / 12
+        )
         left = (scale - across**2 / place).clamp_min(0.0)
         return (places * place + scales * across) / place.sqrt(), scales * (left / 2).sqrt()
 

@@ -82,6 +82,21 @@ class SmoothedDraws(Prior):
         return ((self.low <= theta) & (theta <= self.high)).all(1)
 
 
+class FittedDraws(SmoothedDraws):
+    """The same with a density that integrates to one, so that a bound under it has no ceiling."""
+
+    normalized = True
+
+    def __init__(self, draws: DrawsPrior) -> None:
+        super().__init__(draws)
+        with seeded(0):
+            theta = self.fitted_warp.inverse(self.mixture.sample((5 * _MOST_FITTED,)))
+        self.log_share = self._is_inside(theta).double().mean().log()
+
+    def log_mass(self, theta: Tensor) -> Tensor:
+        return super().log_mass(theta) - self.log_share
+
+
 def checked_names(names: Sequence[str] | None, dim: int) -> list[str]:
     """The user's `parameter_names`, or numbered ones."""
     if names is None:

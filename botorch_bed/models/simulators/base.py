@@ -39,6 +39,7 @@ class Simulator(ABC):
     numpy = False  # whether the functions that come with it take arrays
     noise: Noise | None = None  # added to what the function gives, which then has none
     rows_per_simulation = 1  # that a run can have at no extra cost
+    rows: Tensor | None = None  # the only ones that it takes, if it emulates a table of runs
 
     def __init__(
         self,

@@ -62,6 +62,37 @@ class Limited(AsItIs):
         return self.inner.sources() | {"limits": [end.tolist() for end in self.limits]}
 
 
+class Censored(Tensor):
+    """Outcomes that hold NaN for each censored value, with all their `readings` beside them.
+
+    Anything made from it is a plain tensor, whose NaNs are then refused rather than misread.
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    readings: np.ndarray
+
+    @classmethod
+    def of(cls, readings: np.ndarray) -> Tensor:
+        """From an array of numbers and text. Without any text, it is a plain tensor."""
+        is_text = np.vectorize(lambda cell: isinstance(cell, str), [bool])(readings)
+        values = torch.from_numpy(np.where(is_text, np.nan, readings).astype(float))
+        if not is_text.any():
+            return values
+        marked = values.as_subclass(cls)
+        marked.readings = readings
+        return marked
+
+
+def readings_of(y: Tensor) -> np.ndarray:
+    return y.readings if isinstance(y, Censored) else y.numpy().astype(object)
+
+
+def signed(text: str) -> tuple[str, str]:
+    """ "<" or ">" and what follows it; or nothing, and the text."""
+    match = _SIGNED.fullmatch(text.strip())
+    return ("<" if match[1] in "<≤" else ">", match[2]) if match else ("", text)
+
+
 def side_of(text: str) -> int:
     """-1 for a word for a value below a limit, such as "<LOQ"; 1 for one above; otherwise 0."""
     word = text.strip().casefold()
@@ -73,6 +104,7 @@ def split_readings(y: ArrayLike) -> tuple[ArrayLike, Tensor | None]:
 
     A limit that has only a name, as in "OVER", is NaN.
     """
+    y = y.readings if isinstance(y, Censored) else y
     if isinstance(y, Tensor) or getattr(y, "dtype", None) in (np.float64, np.float32):
         return y, None
     cells = np.array(y, dtype=object)
@@ -84,8 +116,8 @@ def split_readings(y: ArrayLike) -> tuple[ArrayLike, Tensor | None]:
             continue
         if side := side_of(cell):
             sides[place], cells[place] = side, math.nan
-        elif signed := _SIGNED.fullmatch(cell.strip()):
-            sides[place], cells[place] = -1 if signed[1] in "<≤" else 1, signed[2]
+        elif (parts := signed(cell))[0]:
+            sides[place], cells[place] = -1 if parts[0] == "<" else 1, parts[1]
     return cells, sides if sides.any() else None
 
 

@@ -18,7 +18,7 @@ class _Derived(Simulator):
             batched_design=simulator.batched_design,
             on_failure=simulator.on_failure,
         )
-        self.inner, self.numpy = simulator, simulator.numpy
+        self.inner, self.numpy, self.rows = simulator, simulator.numpy, simulator.rows
 
 
 class SeparateRuns(_Derived):
