@@ -57,7 +57,7 @@ def test_forms_of_one_file(content):
         ("t,y\n1,3,2\n", "line 2.*decimal comma"),
         ("t,y,\n1,3,2\n", "line 2.*decimal comma"),
         ("t,y\n1,2\n1.5;3.2\n", "line 3.*separator"),
-        ('Title\nt,y,note\n1,2,"a\nb"\n\n2,<0.05,\n', "line 6.*'<0.05'"),
+        ('Title\nt,y,note\n1,2,"a\nb"\n\n2,lost,\n', "line 6.*'lost'"),
         ('t,y,note\n1,2,"\n3,4,"\n', "line 2.*quotation"),
         ('t,y\n1,2\n3,"4\n', "line 3.*quotation"),
         ("t,y\n1,-\n2,-inf\n", "not a finite number"),

@@ -222,7 +222,8 @@ def test_a_numbered_title_that_is_no_rival():
 
 def test_subjects_are_said_to_be_pooled():
     reading = read("ID,t,y\n1,1,3.2\n1,2,2.5\n2,1,4.1\n").reading
-    assert reading.notes == ("The 2 values of 'ID' are read as one experiment.",)
+    (note,) = reading.notes
+    assert note.startswith("The 2 values of 'ID' are read as one experiment.") and "--run" in note
 
 
 def test_labels_of_several_words_in_aligned_columns():

@@ -141,9 +141,7 @@ def test_a_study_of_rows_that_drive_the_system():
         return rng.normal(theta[:, :1] + theta[:, 1:] * design[:, 0].cumsum(), 1.0)
 
     model = bed.SimulatorModel.from_numpy(dosing, PRIOR)
-    result = bed.optimize_design(
-        model, [0, 1], 3, runs=[4], max_simulations=3000, seed=0, progress=False
-    )
+    result = bed.optimize_design(model, [0, 1], 3, runs=[4], seed=0, progress=False)
 
     def eig(doses):
         basis = np.column_stack([np.ones(3), np.cumsum(doses)])

@@ -20,6 +20,7 @@ from botorch_bed.critics.emulator.first_fit import among
 from botorch_bed.estimators.study import UNSUITED
 from botorch_bed.inference.runs import Frame
 from botorch_bed.model import SimulatorModel
+from botorch_bed.models.simulators.independence import disturbs_in_pairs
 from botorch_bed.space import DesignSpace
 from botorch_bed.space.stretching import moved, spread_rows
 from botorch_bed.space.study import Study
@@ -91,7 +92,11 @@ class StudyObjective(Objective):
             )
         self.study, self.plan, self.efforts = study, plan, (1.0, 1.0)
         task.is_independent()
-        self.is_driven = bool(task.pilot.rows_disturb)
+        rows, others = (task.space.sample(task.q, split_seed(task.seed, i)) for i in (0, 1))
+        others = others.where(~task.space.is_per_run, rows)
+        self.is_driven = task.pilot.rows_disturb = bool(task.pilot.rows_disturb) or (
+            disturbs_in_pairs(task.runner, task.model.prior, rows, others, task.seed)
+        )
         self.length = (
             task.q if self.is_driven else max(task.q, min(task.free_length(), _LONGEST_RUN))
         )

@@ -232,7 +232,7 @@ class Campaign:
         return self._settled
 
     def _grouped(self, units: list[Run]) -> list[list[Run]]:
-        """A study's runs are told together, and so are independent rows: whole ones, then others."""
+        """A study's runs are told together. So are independent rows: whole ones, then others."""
         if not self.model.independent or isinstance(self.method, Policy):
             study = [unit for unit in units if unit[0].study_run is not None]
             return [[unit] for unit in units if unit[0].study_run is None] + [study] * bool(study)

@@ -45,6 +45,11 @@ class Truth:
 
     def draws(self, start: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values of z and their posterior weights, given `q x m` outcomes and a z near them."""
+        if self.name == "heat":  # which is linear, and has too many parameters to sample well
+            root, (mean, noise) = self._root(start, y), self.moments(np.eye(self.dim + 1)[:, 1:])
+            pull = (mean[1:] - mean[0]) @ np.linalg.solve(noise[0], y.ravel() - mean[0])
+            z = root @ root.T @ pull + _normals(_DRAWS_FOR_QUANTILES, self.dim, 0) @ root.T
+            return z, np.full(len(z), 1 / len(z))
         if self.name not in _WIDE:
             return self._sampled(start, y, _DRAWS_FOR_QUANTILES)[:2]
         z = _normals(_NUM_POINTS, self.dim, 0)

@@ -44,7 +44,7 @@ class Cells(NamedTuple):
     def residuals(self, mean: Tensor, log_sd: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each standardised residual's mean and mean square, and the share of it that is known."""
         rate, is_exact = (-log_sd).exp(), self.low == self.high
-        first = (self.low - mean) * rate
+        first = (self.low.where(is_exact, 0.0) - mean) * rate
         if is_exact.all():
             return first, first.square(), torch.ones_like(first)
         first = first.where(is_exact, 0.0)
@@ -53,8 +53,8 @@ class Cells(NamedTuple):
         low, high = self._ends(mean, rate, ranged)
         log_mass = _log_mass(low, high) + _LOG_ROOT_TAU
         below, above = ((-end.square() / 2 - log_mass).exp() for end in (low, high))
-        first[ranged] = (below - above).to(first)
-        second[ranged] = (1 + low * below - high * above).to(first)
+        first = first.masked_scatter(ranged, (below - above).to(first))
+        second = second.masked_scatter(ranged, (1 + low * below - high * above).to(first))
         return first, second, (1 - second + first.square()).clamp(0.0, 1.0)
 
     def _ends(self, mean: Tensor, rate: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:

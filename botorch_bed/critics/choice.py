@@ -159,7 +159,8 @@ def _regression(
     before, sharing = runner.num_simulations, find_sharing(runner, prior, design[: runner.q], seed)
     if not (sharing.is_shared or outgrows_network(prior, runner)):
         return None
-    count -= runner.num_simulations - before
+    if (count := count - (runner.num_simulations - before)) < fewest_runs(prior, runner):
+        return None
     found = regress_at(
         runner, prior, design, sharing.warp, count, seed, by_row=by_row, room=room, length=length
     )

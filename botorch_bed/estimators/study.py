@@ -18,7 +18,7 @@ from botorch_bed.inference.runs import Frame, Layout, Normals, fit_normals
 from botorch_bed.inference.studies import covers, learn_layout
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
-from botorch_bed.models.simulators.independence import OTHER_ROWS, couplings_of
+from botorch_bed.models.simulators.independence import is_driven
 from botorch_bed.space import Design
 
 MOST_RUNS_BOUNDED = 64  # in a study: fresh ones would cost more, and show an emulator's least error
@@ -43,10 +43,8 @@ def emulator_for(
     """The model's own if that holds for these runs, and otherwise one trained for them."""
     if isinstance(model.emulator, RunSurrogate) and covers(model.emulator, layout):
         return model.emulator
-    run, prior = layout.longest, model.prior
-    couplings = couplings_of(runner, prior, run, run.roll(1, 0), promised=False, seed=seed)
-    driven = OTHER_ROWS in couplings
-    emulator = learn_layout(runner, prior, layout, driven=driven, reserve=reserve, seed=seed)
+    driven = bool(is_driven(runner, model.prior, layout.longest, seed))
+    emulator = learn_layout(runner, model.prior, layout, driven=driven, reserve=reserve, seed=seed)
     if emulator is None:
         raise InputError(UNSUITED)
     return emulator

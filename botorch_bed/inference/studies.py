@@ -25,7 +25,7 @@ from botorch_bed.models.priors import Prior
 from botorch_bed.models.simulators import Likelihood, Runner
 from botorch_bed.models.simulators.agreement import check_likelihood
 from botorch_bed.models.simulators.checks import check_simulator
-from botorch_bed.models.simulators.independence import OTHER_ROWS, couplings_of
+from botorch_bed.models.simulators.independence import is_driven
 from botorch_bed.models.simulators.limits import Limited, Limits
 from botorch_bed.space import Design, DesignSpace
 
@@ -102,11 +102,8 @@ class StudyConditioner:
             if isinstance(known, RunSurrogate):
                 found = self._by_emulator(prior, observation, known, is_new=False)
                 return found or self._run_by_run(prior, observation)
-            run = layout.longest
-            couplings = couplings_of(runner, prior, run, run.roll(1, 0), promised=False, seed=seed)
-            if not couplings:
+            if (driven := is_driven(runner, prior, layout.longest, seed)) is None:
                 return self._by_row(prior, observation)
-            driven = OTHER_ROWS in couplings
             emulator = learn_layout(runner, prior, layout, driven=driven, reserve=0, seed=seed)
             if emulator and (found := self._by_emulator(prior, observation, emulator, is_new=True)):
                 return found

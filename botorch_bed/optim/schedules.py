@@ -186,13 +186,13 @@ class _Search:
         )
 
     def _others(self, row: Tensor, step: float, columns: Tensor) -> Tensor:
-        """Rows from all over the space, and a step and a stride from this one in each column."""
+        """Rows from all over the space; and in each column, its bounds and steps from this one."""
         space, self.num_draws = self.space, self.num_draws + 2
         far = spread_rows(
             space, self.num_candidates, split_seed(self.task.seed, "far") // 2 + self.num_draws
         )
         axes = torch.eye(space.dim)[columns & space.continuous]
-        steps = torch.cat([step * size * axes for size in (-2.5, -1, 1, 2.5)])
+        steps = torch.cat([step * size * axes for size in (-1 / step, 1 / step, -2.5, -1, 1, 2.5)])
         near = at_stretched(space, stretched(space, row) + steps).where(steps != 0, row)
         return torch.cat([far, near]).where(columns, row)
 

@@ -28,6 +28,7 @@ _DIRECT_RATE, _BEND_RATE, _BASIS_RATE = 0.15, 0.05, 0.3
 _NOISE_RATE = 0.3  # beside that of the means, which should explain what they can first
 _POINTS = 6  # pairs, to integrate the effects on
 _FURTHEST, _WORST = 5.0, -3.0  # a run's standardised effects, and the nats a value that it counts
+_SAFE_EPOCHS = 8  # within which it does not overfit, so that held-out runs would only add noise
 _ENTRIES_AT_ONCE = 400_000
 
 
@@ -122,7 +123,9 @@ class MixedEmulator(RunSurrogate):
             return fits.mean() if is_training else fits.nan_to_num(_WORST).clamp_min(_WORST).mean()
 
         sizes = {"num_steps": num_steps, "batch_size": _RUNS_IN_A_BATCH, "worth": y.numel()}
-        fit_network(self, objective, len(y), **sizes, rate=rate, seed=seed, num_checks=1)
+        if num_steps * _RUNS_IN_A_BATCH < _SAFE_EPOCHS * len(y):
+            sizes["num_checks"] = 1
+        fit_network(self, objective, len(y), **sizes, rate=rate, seed=seed)
 
     def inputs(self, theta: Tensor, rows: Tensor) -> Tensor:
         """From `n x p` thetas, and any one row of each run, or of them all."""

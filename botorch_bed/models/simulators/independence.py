@@ -16,7 +16,7 @@ _SUSPECT, _PROVEN, _PLAIN = 3.0, 4.5, 5.5
 _PROVEN_TOGETHER = 7.8
 _FEWEST_RUNS, _FEWEST_TO_PROVE, _FAILURE_RUNS = 100, 48, 144
 _MOST_PAIRED = 96
-_SOLVER_RUNS = 4
+_SOLVER_RUNS, _NUM_PAIRS = 4, 24
 _MOST_ROWS = {False: 2_000_000, True: 250_000}  # in all, by whether independence is promised
 
 SHARED_NOISE = "at one theta, the measurements of a run are correlated"
@@ -74,6 +74,33 @@ def couplings_of(
             "Remove independent=True, or make whatever the measurements share a parameter."
         )
     return couplings
+
+
+def disturbs_in_pairs(
+    runner: Runner, prior: Prior, design: Tensor, spare_rows: Tensor, seed: int
+) -> bool:
+    """Whether some rows' outcomes shift when the others change, under one seed.
+
+    Over many runs even a slight effect matters, and shared noise lets a few pairs show it.
+    """
+    is_kept, seed = torch.arange(len(design)).flip(0) % 2 == 0, split_seed(seed, "pairs")
+    designs, theta = (design, design.where(is_kept[:, None], spare_rows)), prior.sample(4, seed)
+    for size in 1, _NUM_PAIRS:
+        first, second = runner.solve_all([Job(theta.repeat(size, 1), own, seed) for own in designs])
+        if torch.allclose(first[:, is_kept], second[:, is_kept], 1e-4, 0):
+            return False
+    changes = (first - second)[:, is_kept].nan_to_num(0.0).view(_NUM_PAIRS, -1)
+    scores = changes.sum(0).abs() / changes.square().sum(0).sqrt().clamp_min(1e-300)
+    return _beyond_chance(scores.max().item(), len(scores)) > _SUSPECT + 0.5
+
+
+def is_driven(runner: Runner, prior: Prior, run: Tensor, seed: int) -> bool | None:
+    """Whether a run's rows act on each other; `None` if they do not even share noise."""
+    spare = run.roll(1, 0)
+    couplings = couplings_of(runner, prior, run, spare, promised=False, seed=seed)
+    if OTHER_ROWS in couplings or disturbs_in_pairs(runner, prior, run, spare, seed):
+        return True
+    return False if couplings else None
 
 
 def cost_of_test(runner: Runner) -> int:
