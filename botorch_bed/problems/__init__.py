@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from botorch_bed.problems.adaptive import death, location
 from botorch_bed.problems.base import Problem
+from botorch_bed.problems.data import theophylline_data
 from botorch_bed.problems.epidemic import sir
 from botorch_bed.problems.laboratory import (
     LABORATORY,
@@ -42,5 +43,6 @@ __all__ = [
     "relaxation",
     "sir",
     "spectrum",
+    "theophylline_data",
     "warfarin",
 ]
