@@ -56,9 +56,9 @@ def tells(monkeypatch):
     """The outcomes of each call of `DesignLoop.tell`, with None for those skipped."""
     calls, tell = [], DesignLoop.tell
 
-    def recording(self, design, y, *, skipped):
+    def recording(self, design, y, *, run, skipped):
         calls.append([None if s[0] else v[0] for v, s in zip(y.tolist(), skipped, strict=True)])
-        tell(self, design, y, skipped=skipped)
+        tell(self, design, y, run=run, skipped=skipped)
 
     monkeypatch.setattr(DesignLoop, "tell", recording)
     return calls

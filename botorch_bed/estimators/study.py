@@ -23,7 +23,7 @@ from botorch_bed.space import Design
 
 MOST_RUNS_BOUNDED = 64  # in a study: fresh ones would cost more, and show an emulator's least error
 _NUM_STUDIES, _MOST_STUDIES, _FEWEST_STUDIES, _NUM_IMAGINED = 256, 1000, 30, 600
-_FEWEST_RUNS, _SETTLED, _NUM_FOLDS = 3000, 0.25, 16
+_FEWEST_RUNS, _SETTLED, _NUM_FOLDS = 3000, 1.0, 16
 UNSUITED = (
     "A study needs a simulator that does not fail and, if its rows act on each other, runs of one "
     "length with at most 64 values each. Take one run at a time, without runs, run or per_run."

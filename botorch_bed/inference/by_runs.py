@@ -28,7 +28,8 @@ _CHECKS_A_RUN, _FEWEST_CHECKS, _MOST_CHECKS = 150, 1000, 30_000
 _REFINE_RUNS, _FEWEST_TO_REFINE, _MOST_REFINEMENTS = 3000, 300, 4
 _TOLERANCE, _BEYOND_CHANCE = 0.4, 3.0  # in the posterior's deviations, and in standard errors
 _WIDENING, _REACH = 2.5, 6.0
-_DRAWS, _ENOUGH, _FREEDOM = (768, 1536, 2048, 4096), 900, 10.0
+_DRAWS, _ENOUGH, _FREEDOM = (768, 2048, 2048, 4096), 900, 6.0
+_HEAVIEST = 0.004  # the share of one draw, beyond which it shows as a spike
 
 
 class _Mode(NamedTuple):
@@ -192,7 +193,8 @@ def _sampled(
         )
         if not log_weights.isfinite().any():
             return None
-        if effective_size(log_weights) > _ENOUGH:
+        is_smooth = log_weights.softmax(0).max() < _HEAVIEST or stage == len(_DRAWS) - 1
+        if is_smooth and effective_size(log_weights) > _ENOUGH:
             kept = log_weights.isfinite()
             return Particles(frame.theta(x[kept]), log_weights[kept])
         weights = students.log_prob(x[:, None]).softmax(1) * log_weights.softmax(0)[:, None]

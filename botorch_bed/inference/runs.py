@@ -17,7 +17,7 @@ from botorch_bed.models.priors.base import FAR_OUT
 from botorch_bed.models.simulators import Job, Runner
 from botorch_bed.space import Design
 
-_MOST_KINDS, _NUM_SAMPLES = 16, 16
+_MOST_KINDS, _NUM_SAMPLES = 16, 8
 _ENTRIES_AT_ONCE = 200_000
 _MOST_STEPS, _LONGEST_MOVE = 25, 1.5  # in the prior's deviations
 

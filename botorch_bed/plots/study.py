@@ -16,7 +16,8 @@ def plot_schedules(result: DesignResult, windows: pd.DataFrame | None = None) ->
     `windows`, from `result.windows()`, are drawn as bars.
     """
     space, schedules = result.space, result.schedules[:_MOST_GROUPS].cpu().double()
-    columns = (~space.is_per_run).nonzero()[:, 0].tolist()[:_MOST_VARIABLES] or [0]
+    varies = ~space.is_per_run & (space.bounds[0] < space.bounds[1])
+    columns = varies.nonzero()[:, 0].tolist()[:_MOST_VARIABLES] or [0]
     figure, all_axes = panels(
         len(columns), 7.5 if len(columns) == 1 else 4.8, 1.4 + 0.5 * len(schedules)
     )
