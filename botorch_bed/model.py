@@ -250,6 +250,18 @@ class SimulatorModel(Model):
     def batch_shape(self) -> torch.Size:
         return torch.Size()
 
+    def narrowed(self, space: DesignSpace) -> DesignSpace:
+        """The part of a space that the simulator takes, or an error if it expects another order."""
+        solver = self.simulator.function
+        if isinstance(solver, SbmlSolver) and any(
+            name in solver.design[:j] + solver.design[j + 1 :] for j, name in enumerate(space.names)
+        ):
+            raise InputError(
+                f"The space has the variables {list(space.names)}, but the model takes "
+                f"{solver.design}. List them in that order."
+            )
+        return space.among(self.simulator.rows)
+
     def runs_of(self, design: Tensor | Design) -> Design:
         """How rows fall into runs, which are independent given theta.
 

@@ -52,8 +52,10 @@ def test_a_saved_study_gives_the_exact_posterior(study, tmp_path):
     loaded, y = bed.load_result(tmp_path, mixed_model()), simulate(study.design, study.run, 1)
     assert loaded.to_frame().equals(study.to_frame()) and str(loaded) == str(study)
     assert_exact(loaded.posterior(y, seed=0), study.design, study.run, y)
-    with pytest.raises(bed.InputError, match="Pass run="):
-        study.posterior(y[1:], study.design[1:])
+    for rows in slice(1, None), study.design[:, 0].argsort():
+        with pytest.raises(bed.InputError, match="Pass run="):
+            study.posterior(y[rows], study.design[rows])
+    assert list(SPACE.by_name(study.to_frame().iloc[:, ::-1])) == ["t", "dose"]
 
 
 def test_a_study_is_calibrated(study):

@@ -107,6 +107,12 @@ def test_an_sbml_model_solves_each_row(from_sbml):
     assert solver(np.array([1.0]), np.array([[5.0]]))[0] == pytest.approx(exact, abs=1e-6)
 
 
+def test_a_space_in_another_order_is_refused(from_sbml):
+    space = bed.DesignSpace({"A0": (1, 2), "time": (0, 5)})
+    with pytest.raises(bed.InputError, match="in that order"):
+        bed.optimize_design(from_sbml(design=["time", "A0"]), space, 2)
+
+
 def test_an_sbml_model_is_best_measured_after_one_lifetime(from_sbml):
     model = from_sbml(noise=lambda mean, theta: Normal(mean, 0.01))
     result = bed.optimize_design(model, [0, 6], 1, max_simulations=1000, seed=0, progress=False)

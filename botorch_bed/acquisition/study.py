@@ -18,7 +18,7 @@ from botorch_bed.critics.coupled.surrogate import RunSurrogate
 from botorch_bed.critics.criterion import STEP
 from botorch_bed.critics.emulator.first_fit import among
 from botorch_bed.estimators.study import UNSUITED
-from botorch_bed.inference.runs import Frame
+from botorch_bed.inference.runs import Frame, Layout
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators.independence import disturbs_in_pairs
 from botorch_bed.space import DesignSpace
@@ -138,11 +138,13 @@ class StudyObjective(Objective):
     def learn(self, designs: Tensor, progress: float) -> bool:
         """Near these `n x q x d` schedules."""
         task, plan, seed = self.task, self.plan, split_seed(self.task.seed, "study", 1)
-        wanted = int(self.share * plan.num_simulations[1])
+        runs = Study((len(designs),)).design(designs.flatten(0, 1))
+        effort = Layout.of(runs).effort(self.emulator, Frame(task.model.prior))
+        wanted = int(self.share * plan.num_simulations[1] * effort**0.5)
         if (count := min(wanted, task.budget(wanted))) > 0:
             theta = task.model.prior.sample(count, seed)
             runs = Runs.simulate(task.runner, theta, self._draw(designs, seed), seed, _NUM_CALLS)
-            steps = int(self.factor**0.5 * plan.num_training_steps[1])
+            steps = int(max(self.factor**0.5, effort) * plan.num_training_steps[1])
             self.emulator.learn(runs, num_steps=steps, seed=seed, rate=plan.later_rate)
         return count > 0
 

@@ -82,7 +82,7 @@ def design(
     setup = Setup.from_options(source, targets, independent, on_failure)
     model, problem = setup.load()
     space, _ = build_space(problem, bounds, min_gap, per_run), as_method(method)
-    space, sizes = space.among(model.simulator.rows), options.group_sizes(runs)
+    space, sizes = model.narrowed(space), options.group_sizes(runs)
     space.check(q)
     price, own = load_cost(cost) if cost else None, read_design(start, space) if start else None
     pilot = Runner(model.simulator, q, max_simulations=max_simulations)
@@ -222,6 +222,6 @@ def _next_step(folder: Path, source: str, outcomes: list[str]) -> str:
     words = ["botorch-bed", "infer", str(folder), str(folder / SHEET)]
     words += [] if source in PROBLEMS else ["--model", source]
     return (
-        f"See {folder / DESIGN_PLOT} and {folder / CONVERGENCE_PLOT}.\n"
+        f"See {folder / DESIGN_PLOT} and the other pictures beside it.\n"
         f"Take the measurements, fill in {', '.join(outcomes)}, and run:\n  {shlex.join(words)}"
     )

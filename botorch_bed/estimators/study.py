@@ -10,7 +10,9 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import generator, split_seed
 from botorch_bed.critics.cells import Cells
+from botorch_bed.critics.coupled.runs import Runs
 from botorch_bed.critics.coupled.surrogate import RunSurrogate
+from botorch_bed.critics.emulator.first_fit import among
 from botorch_bed.estimators.held_out import Judge, summarize
 from botorch_bed.estimators.precision import NUM_EXPERIMENTS, Precision, Spreads
 from botorch_bed.inference.calibration import Calibration, calibrate
@@ -23,7 +25,9 @@ from botorch_bed.space import Design
 
 MOST_RUNS_BOUNDED = 64  # in a study: fresh ones would cost more, and show an emulator's least error
 _NUM_STUDIES, _MOST_STUDIES, _FEWEST_STUDIES, _NUM_IMAGINED = 256, 1000, 30, 600
-_FEWEST_RUNS, _SETTLED, _NUM_FOLDS = 3000, 1.0, 16
+_FEWEST_RUNS, _SETTLED, _NUM_FOLDS = 3000, 0.6, 16
+_ASTRAY = 3.0  # times a usual error
+_MORE_STEPS, _LATER_RATE = 200, 0.006
 UNSUITED = (
     "A study needs a simulator that does not fail and, if its rows act on each other, runs of one "
     "length with at most 64 values each. Take one run at a time, without runs, run or per_run."
@@ -47,6 +51,11 @@ def emulator_for(
     emulator = learn_layout(runner, model.prior, layout, driven=driven, reserve=reserve, seed=seed)
     if emulator is None:
         raise InputError(UNSUITED)
+    effort = layout.effort(emulator, Frame(model.prior))
+    count = min(_FEWEST_RUNS, runner.affordable(_FEWEST_RUNS + reserve) - reserve)
+    if effort > 1 and count > 0:
+        runs = Runs.simulate(runner, model.prior.sample(count, seed), among(layout.rows), seed)
+        emulator.learn(runs, num_steps=int(effort * _MORE_STEPS), seed=seed, rate=_LATER_RATE)
     return emulator
 
 
@@ -64,7 +73,7 @@ def simulate_fits(
     y = layout.simulate(runner, theta.repeat_interleave(len(layout), 0), runs, seed)
     cells = Cells.of(y.unflatten(0, (count, -1)))
     fits, _ = fit_normals(emulator, frame, layout, cells, 0 * theta, tolerance=_SETTLED, seed=seed)
-    return theta, _mended(fits, frame.x(theta))
+    return theta, fits
 
 
 def _mended(fits: Normals, truth: Tensor) -> Normals:
@@ -79,13 +88,16 @@ def _mended(fits: Normals, truth: Tensor) -> Normals:
     expected = root.T @ inverse @ information @ inverse @ root
     for fold in range(_NUM_FOLDS * (count >= _FEWEST_STUDIES)):
         own = torch.arange(count) % _NUM_FOLDS == fold
-        size, middle = int((~own).sum()), truth[~own].mean(0)
-        inputs, offset = truth[~own] - middle, errors[~own].mean(0)
-        slopes = torch.linalg.solve(inputs.T @ inputs + torch.eye(dim), inputs.T @ errors[~own])
-        chance = dim * errors[~own].var(0).sum() / size
+        # A fit that went astray says nothing of the others.
+        lengths = errors.norm(dim=1)
+        used = ~own & (lengths <= _ASTRAY * lengths[~own].quantile(0.75))
+        size, middle = int(used.sum()), truth[used].mean(0)
+        inputs, offset = truth[used] - middle, errors[used].mean(0)
+        slopes = torch.linalg.solve(inputs.T @ inputs + torch.eye(dim), inputs.T @ errors[used])
+        chance = dim * errors[used].var(0).sum() / size
         slopes = slopes * (1 - chance / slopes.square().sum().clamp_min(1e-12)).clamp_min(0.0)
-        left = torch.atleast_2d((errors[~own] - inputs @ slopes).T.cov())
-        excess, axes = torch.linalg.eigh(left - expected[~own].mean(0))
+        left = torch.atleast_2d((errors[used] - inputs @ slopes).T.cov())
+        excess, axes = torch.linalg.eigh(left - expected[used].mean(0))
         axes = root.inverse().T @ axes
         extra = axes * (excess * (excess > 2.5 * (dim / size) ** 0.5)) @ axes.T
         bias = (offset + (fits.centre[own] - middle) @ slopes) @ root.inverse()
@@ -103,8 +115,9 @@ def calibrate_study(
     with runner.using(q=len(layout.longest)):
         emulator = emulator_for(model, layout, runner, count * len(layout), seed)
         theta, fits = simulate_fits(model, emulator, layout, runner, count, seed)
-    critic = Normals.critic(Frame(model.prior))
-    return calibrate(critic, model.prior, layout.longest, theta, fits.as_outcomes(), seed)
+    frame = Frame(model.prior)
+    outcomes = _mended(fits, frame.x(theta)).as_outcomes()
+    return calibrate(Normals.critic(frame), model.prior, layout.longest, theta, outcomes, seed)
 
 
 def judge_study(
@@ -119,7 +132,11 @@ def judge_study(
     seed, affordable = split_seed(seed, "held out"), min(reserve, runner.affordable(reserve))
     count = runner.in_time(affordable, 0) // len(layout)
     if count >= _FEWEST_STUDIES:
-        return _judged(model, *simulate_fits(model, emulator, layout, runner, count, seed), seed)
+        frame = Frame(model.prior)
+        theta, fits = simulate_fits(model, emulator, layout, runner, count, seed)
+        estimate = _judged(model, theta, _mended(fits, frame.x(theta)), seed)[0]
+        # A posterior mends the emulator where it needs to, and so is not as wide as those fits.
+        return estimate, _scattered(model, theta, fits.information, seed)(1.0)[1]
     estimate, precision = _imagined(model, emulator, layout, seed)(1.0)
     return replace(estimate, kind="point"), precision
 
@@ -139,9 +156,16 @@ def _imagined(
     seed: int,
     count: int = _NUM_IMAGINED,
 ) -> Callable[[float], tuple[Estimate, Precision]]:
-    """Fits that scatter as the emulator's Fisher information says."""
     theta, frame = model.prior.sample(count, seed), Frame(model.prior)
-    information = layout.information(emulator, frame.nudged(x := frame.x(theta)), seed)
+    information = layout.information(emulator, frame.nudged(frame.x(theta)), seed)
+    return _scattered(model, theta, information, seed)
+
+
+def _scattered(
+    model: SimulatorModel, theta: Tensor, information: Tensor, seed: int
+) -> Callable[[float], tuple[Estimate, Precision]]:
+    """By fits that scatter around these thetas as a multiple of their Fisher information says."""
+    x = Frame(model.prior).x(theta)
     sizes, axes = torch.linalg.eigh(information)
     noise = torch.randn(x.shape, generator=generator(seed, "fits")) * sizes.clamp_min(0).sqrt()
     signal, noise = (information @ x[..., None])[..., 0], (axes @ noise[..., None])[..., 0]

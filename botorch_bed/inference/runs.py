@@ -18,8 +18,9 @@ from botorch_bed.models.simulators import Job, Runner
 from botorch_bed.space import Design
 
 _MOST_KINDS, _NUM_SAMPLES = 16, 8
+_USUAL_INFORMATION, _MOST_EFFORT = 2.0, 8.0  # of one run, over the prior's precision
 _ENTRIES_AT_ONCE = 200_000
-_MOST_STEPS, _LONGEST_MOVE = 25, 1.5  # in the prior's deviations
+_MOST_STEPS, _NUM_STIFFENINGS, _LONGEST_MOVE = 25, 4, 1.2  # the last in the prior's deviations
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,12 @@ class Layout:
         sizes, axes = torch.linalg.eigh(total.nan_to_num(0.0, 0.0, 0.0) * len(self) / len(runs))
         return axes * sizes.clamp_min(0.0)[:, None] @ axes.mT
 
+    def effort(self, emulator: RunSurrogate, frame: Frame) -> float:
+        """Times the usual training: the more a run teaches, the finer an emulator must be."""
+        points = frame.nudged(frame.x(frame.prior.reference_draws[:_NUM_SAMPLES]))
+        most = torch.linalg.eigvalsh(self.information(emulator, points, 0)).amax(1).median().item()
+        return min(_MOST_EFFORT, max(1.0, most / len(self) / _USUAL_INFORMATION) ** 0.75)
+
     def scores(self, emulator: RunSurrogate, theta: Tensor, cells: Cells, runs: Tensor) -> Tensor:
         """The log-likelihoods of n of the runs, at a theta for each."""
         return emulator.log_likelihood(theta, cells, self.rows[runs if self._kind.any() else 0])
@@ -138,6 +145,19 @@ class Normals(NamedTuple):
         return score
 
 
+def _bounded(precision: Tensor, move: Tensor) -> Tensor:
+    """Each parameter that would move too far is held back, and the others make the best of that.
+
+    Far from the data a variance pulls hardest, and would otherwise keep the means from moving.
+    """
+    pull, stiffness = precision @ move[..., None], 0 * move
+    for _ in range(_NUM_STIFFENINGS):
+        excess = (move.abs() / _LONGEST_MOVE - 1).clamp_min(0.0)
+        stiffness = stiffness + excess * (precision.diagonal(0, 1, 2) + stiffness)
+        move = torch.linalg.solve(precision + torch.diag_embed(stiffness), pull)[..., 0]
+    return move
+
+
 def fit_normals(
     emulator: RunSurrogate,
     frame: Frame,
@@ -169,8 +189,7 @@ def fit_normals(
             points = frame.nudged(best[own[:1] if is_shared else own])
             fits.information[own] = layout.information(emulator, points, seed)
             fits.pull[own] = slopes[rose] + (fits.information[own] @ best[own, :, None])[..., 0]
-        move = (fits.centre - best)[lines]
-        move = move * (_LONGEST_MOVE / move.abs().amax(1, keepdim=True)).clamp_max(1.0)
+        move = _bounded(fits.precision[lines], (fits.centre - best)[lines])
         move = move.where(rose[:, None], (trial - best)[lines] / 3)
         trial[lines] = best[lines] + move
         gains = (move[:, None] @ fits.precision[lines] @ move[..., None]).flatten() / 2

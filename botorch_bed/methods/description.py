@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from botorch_bed.estimators.precision import Precision
+from botorch_bed.space.study import Study
 
 if TYPE_CHECKING:
     from botorch_bed.methods.result import DesignResult
@@ -36,10 +37,19 @@ def schedule_table(result: "DesignResult") -> pd.DataFrame:
     lines: list[list[object]] = []
     for group, schedule in enumerate(result.schedules[:_MOST_ROWS]):
         rows, copies = schedule.unique_consecutive(dim=0, return_counts=True)
+        shown = _given_ranges(result.study, group)
         head = [group, sizes[group]] if sizes else []
         pairs = zip(result.space.labels(rows), copies.tolist(), strict=True)
-        lines += [[*head, *row, count] for row, count in pairs]
+        lines += [[*head, *(shown.get(j, v) for j, v in enumerate(row)), n] for row, n in pairs]
     return pd.DataFrame(lines, columns=[*(["group", "runs"] if sizes else []), *names, "copies"])
+
+
+def _given_ranges(study: Study | None, group: int) -> dict[int, str]:
+    """For each given variable that differs among the group's runs."""
+    if study is None or study.given is None:
+        return {}
+    ends = zip(*study.given[study.group == group].aminmax(dim=0), strict=True)
+    return {j: f"{low:.4g} to {high:.4g}" for j, (low, high) in enumerate(ends) if low < high}
 
 
 def precision_text(precision: Precision) -> str:

@@ -59,8 +59,8 @@ def checked_start(start: ArrayLike, task: Task) -> Tensor:
     for rows in schedules.unique(dim=0):
         if not space.is_feasible(rows):
             raise InputError(
-                f"The start {rows[:10].tolist()} breaks a bound or a rule of {space}. Widen the "
-                "space, or mend the start with space.project."
+                f"The start {rows[:10].tolist()} breaks a bound or a rule of {space}. The "
+                f"nearest that does not is {space.project(rows)[:10].tolist()}."
             )
     design = schedules[0]
     if study is not None:

@@ -104,7 +104,7 @@ def optimize_design(
             "SimulatorModel.from_numpy(simulator, prior)."
         )
     space, q, searcher = as_space(space), check_count("q", q, MAX_MEASUREMENTS), as_method(method)
-    space = space.among(model.simulator.rows)
+    space = model.narrowed(space)
     study, price = None, Cost.checked(cost, max_cost)
     if runs is not None or given or space.per_run:
         study = Study.checked(1 if runs is None else runs, given, space, q)
@@ -130,7 +130,7 @@ def optimize_design(
         )
         task.compares, task.study, task.cost = True, study, price
         task.plain_design()  # refuses a cost that no design meets
-        task.start = None if start is None else checked_start(start, task)
+        task.start = None if start is None else checked_start(space.by_name(start), task)
         try:
             with runner.paying():
                 result = _search_and_judge(task, searcher, seconds)

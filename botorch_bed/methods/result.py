@@ -129,12 +129,13 @@ class DesignResult:
         needs it.
         """
         plan = self.design.to("cpu", torch.float64)
-        rows = plan if design is None else as_design(design, self.space.dim)
+        rows = plan if design is None else as_design(self.space.by_name(design), self.space.dim)
         if run is None and self._runs.num_runs > 1:
-            if len(rows) != len(plan):
+            if rows.shape != plan.shape or not torch.allclose(rows, plan, 1e-6, 0):
                 raise InputError(
-                    f"The study has {len(plan)} measurements, but this design has {len(rows)}. "
-                    "Pass run=, with the run or the subject of each row."
+                    "These rows are not the study's, in its order, so their runs are not known. "
+                    "Pass run=, with the run or the subject of each row: result.run, if only "
+                    "their values have changed."
                 )
             run = self.run
         observation = self.model.check_observation(rows, y, skipped, self.space.dim, run)

@@ -55,7 +55,7 @@ class DesignLoop:
         seed: int | None = None,
         n_jobs: int = 1,
     ) -> None:
-        space = as_space(space).among(model.simulator.rows).require_no_runs("A DesignLoop")
+        space = model.narrowed(as_space(space)).require_no_runs("A DesignLoop")
         self._model, self.space = model, space.without_fixed()
         self.method = method if isinstance(method, Policy) else as_method(method)
         self.max_simulations, self.seed, self.n_jobs = max_simulations, resolve_seed(seed), n_jobs

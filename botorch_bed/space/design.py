@@ -48,8 +48,8 @@ class Design:
         labels = np.asarray(run.cpu() if isinstance(run, Tensor) else run, dtype=object)
         if labels.size != len(rows):
             raise InputError(
-                f"Expected run to hold a label for each of the {len(rows)} rows, such as its "
-                f"subject, but got shape {labels.shape}."
+                f"Expected run to hold a label for each of the {len(rows)} rows, such as a "
+                f"table's column of subjects, but got {labels.size}."
             )
         codes = pd.factorize(labels.ravel())[0]
         if (codes < 0).any():

@@ -6,6 +6,7 @@ from dataclasses import replace as updated
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -178,6 +179,11 @@ class DesignSpace:
         if not self._rules.row.holds(allowed).any():
             raise InputError(f"None of the table's rows lies in {self}. Widen it.")
         return self._with_pool(allowed, replace=True)
+
+    def by_name(self, rows: ArrayLike) -> ArrayLike:
+        """The variables' columns, in order, of a DataFrame that has them all. Else `rows` itself."""
+        is_named = isinstance(rows, pd.DataFrame) and set(self.names) <= set(rows.columns)
+        return rows[list(self.names)] if is_named else rows
 
     def require_no_runs(self, who: str) -> Self:
         if self._per_run:

@@ -24,7 +24,7 @@ _WIDTH, _RUNS_IN_A_BATCH, _VALUES_OF_A_RUN = 32, 64, 24
 # Towards a run's mode. Training starts from the last one, and a search needs it less exactly.
 _SEARCH_MOVES, _TRAINING_MOVES, _MOST_MOVES = 2, 4, 16
 # Theta is slower to learn the direct way, so that what it does to the effects goes through them.
-_DIRECT_RATE, _BEND_RATE, _BASIS_RATE = 0.15, 0.05, 0.3
+_DIRECT_RATE, _BEND_RATE, _BASIS_RATE = 0.25, 0.05, 0.3
 _NOISE_RATE = 0.3  # beside that of the means, which should explain what they can first
 _POINTS = 6  # pairs, to integrate the effects on
 _FURTHEST, _WORST = 5.0, -3.0  # a run's standardised effects, and the nats a value that it counts
@@ -62,8 +62,9 @@ class MixedEmulator(RunSurrogate):
         self.of_run = torch.cat(
             [self.is_per_run.repeat_interleave(counts), self.is_per_run.repeat(2)]
         )
-        size = num_effects + num_effects**2
-        self.from_theta = nn.Linear(num_parameters + int(self.of_run.sum()), size + 2 * _WIDTH)
+        size, self.num_settings = num_effects + num_effects**2, int(counts[self.is_per_run].sum())
+        num_inputs = num_parameters * (1 + self.num_settings) + int(self.of_run.sum())
+        self.from_theta = nn.Linear(num_inputs, size + 2 * _WIDTH)
         self.bend = nn.Linear(_WIDTH, size, bias=False)
         self.from_effects = nn.Linear(num_effects, _WIDTH, bias=False)
         self.hidden = nn.ModuleList([nn.Linear(_WIDTH, _WIDTH) for _ in range(2)])
@@ -130,7 +131,10 @@ class MixedEmulator(RunSurrogate):
     def inputs(self, theta: Tensor, rows: Tensor) -> Tensor:
         """From `n x p` thetas, and any one row of each run, or of them all."""
         own = row_features(self.space, rows)[..., self.of_run].expand(len(theta), -1)
-        return torch.cat([self.theta_warp(theta).float(), own], 1)
+        warped = self.theta_warp(theta).float()
+        # A dose or a covariate often multiplies a parameter, and sums learn a product slowly.
+        products = warped[:, None] * own[:, : self.num_settings, None] / 2
+        return torch.cat([warped, own, products.flatten(1)], 1)
 
     def basis(self, designs: Tensor) -> Tensor:
         """`... x q x 2mr`, for `... x q x d` rows."""

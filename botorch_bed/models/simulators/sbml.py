@@ -55,6 +55,7 @@ class SbmlSolver:
         }
         self.species = {n: n if n in in_amounts else f"[{n}]" for n in species}
         self.outcomes = [self.species.get(name, name) for name in outcomes]
+        self.design = list(design)
         self.is_time = np.array([name == TIME for name in design])
         self.inputs = [*parameters, *(name for name in design if name != TIME)]
         self.times = None if times is None else as_float64(times, "times").flatten().numpy()
