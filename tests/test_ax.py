@@ -192,7 +192,9 @@ def test_a_plan_that_is_still_being_handed_out_does_not_undo_earlier_runs(tells)
 
 def test_an_outcome_left_out_is_skipped_apart_from_whole_rows(monkeypatch):
     masks = []
-    monkeypatch.setattr(DesignLoop, "tell", lambda self, design, y, skipped: masks.append(skipped))
+    monkeypatch.setattr(
+        DesignLoop, "tell", lambda self, design, y, run, skipped: masks.append(skipped)
+    )
     client = design_client(outcomes=["y", "z"])
     measure(client, 1, 2.0)
     client.complete_trial(client.attach_trial({"x": 1.0}), {"y": 1.0, "z": 1.0})

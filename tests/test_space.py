@@ -62,7 +62,7 @@ def test_snap_and_labels():
         ),
         (lambda: DesignSpace.from_candidates([1, 2], fixed=[2]).check(3), "only 1"),
         (lambda: DesignSpace.from_candidates([1, 2]).without([1, 2]).check(1), "been used"),
-        (lambda: DesignSpace.from_dict({"version": 2}), "too new"),
+        (lambda: DesignSpace.from_dict({"version": 3}), "too new"),
         (lambda: LinearConstraint([1], lower=2, upper=1), "lower <= upper"),
         (lambda: MIXED.project([[math.nan] * 5]), "finite"),
         (lambda: MIXED.to_unit([0] * 5), "'dose' is on a log scale"),

@@ -138,8 +138,8 @@ class StudyObjective(Objective):
     def learn(self, designs: Tensor, progress: float) -> bool:
         """Near these `n x q x d` schedules."""
         task, plan, seed = self.task, self.plan, split_seed(self.task.seed, "study", 1)
-        runs = Study((len(designs),)).design(designs.flatten(0, 1))
-        effort = Layout.of(runs).effort(self.emulator, Frame(task.model.prior))
+        study = Study((len(designs),)).design(designs.flatten(0, 1))
+        effort = Layout.of(study).effort(self.emulator, Frame(task.model.prior))
         wanted = int(self.share * plan.num_simulations[1] * effort**0.5)
         if (count := min(wanted, task.budget(wanted))) > 0:
             theta = task.model.prior.sample(count, seed)

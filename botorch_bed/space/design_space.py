@@ -181,7 +181,7 @@ class DesignSpace:
         return self._with_pool(allowed, replace=True)
 
     def by_name(self, rows: ArrayLike) -> ArrayLike:
-        """The variables' columns, in order, of a DataFrame that has them all. Else `rows` itself."""
+        """The variables' columns, in order, of a DataFrame that has them all; or `rows`."""
         is_named = isinstance(rows, pd.DataFrame) and set(self.names) <= set(rows.columns)
         return rows[list(self.names)] if is_named else rows
 
