@@ -198,10 +198,10 @@ class MixedEmulator(RunSurrogate):
             return values
         centre, rate, offset, width = self.link
         own = values.unflatten(-1, (-1, len(rate)))
-        bent = torch.addcmul(
-            centre, torch.addcmul(offset, own, rate).clamp(-12.0, 12.0).sinh(), width
-        )
-        return bent.where(rate > 0, own).flatten(-2)
+        # This is a sinh, whose own kernel is several times slower.
+        rising = torch.addcmul(offset, own, rate).clamp(-12.0, 12.0).exp()
+        bent = torch.addcmul(centre, rising - rising.reciprocal(), width / 2)
+        return (bent if rate.all() else bent.where(rate > 0, own)).flatten(-2)
 
     def _fitted(
         self, theta: Tensor, cells: Cells, designs: Tensor
