@@ -13,6 +13,8 @@ from botorch_bed.critics.base import DrawRows
 from botorch_bed.critics.cells import Cells
 from botorch_bed.critics.coupled.surrogate import RunSurrogate
 from botorch_bed.critics.emulator.first_fit import among
+from botorch_bed.critics.mixed import MixedEmulator
+from botorch_bed.critics.mixed.learner import refitted
 from botorch_bed.inference.contrast import can_fit_locally
 from botorch_bed.inference.diagnostics import report_error
 from botorch_bed.inference.evidence import Evidence
@@ -26,6 +28,7 @@ from botorch_bed.space import Design
 _NUM_STARTS, _SAME_MODE, _NEGLIGIBLE = 8, 3.0, 12.0  # the last two in deviations and in nats
 _CHECKS_A_RUN, _FEWEST_CHECKS, _MOST_CHECKS = 150, 1000, 30_000
 _REFINE_RUNS, _FEWEST_TO_REFINE, _MOST_REFINEMENTS = 3000, 300, 4
+_REFITS, _REFIT_STEPS = (1, 3), 800  # the attempts at which training starts afresh
 _TOLERANCE, _BEYOND_CHANCE = 0.4, 3.0  # in the posterior's deviations, and in standard errors
 _WIDENING, _REACH = 2.5, 6.0
 _DRAWS, _ENOUGH, _FREEDOM = (768, 2048, 2048, 4096), 900, 6.0
@@ -98,8 +101,10 @@ def infer_by_runs(
         around = torch.cat([mode.draws(count // len(modes), own_seed, _WIDENING) for mode in modes])
         theta = _allowed(frame, around, own_seed)
         emulator = emulator.refined(runner, belief.base, theta, _whole_runs(layout), own_seed)
+        if attempt in _REFITS and isinstance(emulator, MixedEmulator):
+            emulator = refitted(emulator, 2 * count, num_steps=_REFIT_STEPS, seed=own_seed)
     # The bias is taken off, so what is left is the doubt about it, and some of a large one.
-    report_error(max(doubt, error / 4), was_refined=emulator is not first or error < 1)
+    report_error(max(doubt, error / 2), was_refined=emulator is not first or error < 1)
     shrunk = bias * (1 - len(bias) * doubt**2 / bias.square().sum().clamp_min(1e-12)).clamp_min(0.0)
     likelihood = _Likelihood(emulator, layout, observed, frame, modes[0], shrunk)
     evidence = Evidence(

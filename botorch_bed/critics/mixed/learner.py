@@ -52,6 +52,16 @@ def fit_mixed(
     return emulator, False
 
 
+def refitted(old: MixedEmulator, count: int, *, num_steps: int, seed: int) -> MixedEmulator:
+    """A new one on its latest `count` runs. Training can settle on effects that fit them badly."""
+    with seeded(seed):
+        emulator = MixedEmulator.from_settings(old.settings() | {"explored": False})
+    emulator.theta_warp, emulator.y_warp = old.theta_warp, old.y_warp
+    emulator.limits, emulator.link = old.limits, old.link
+    emulator.learn(Runs(*(part[-count:] for part in old.runs[0])), num_steps=num_steps, seed=seed)
+    return emulator
+
+
 def _warps(values: Tensor) -> list[Warp]:
     """Noise may be normal on the outcomes' own scale or, if they are positive, on a log scale."""
     plain, curved, low = Warp.affine(values), Warp.affine(values), values.amin(0)
