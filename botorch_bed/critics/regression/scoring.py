@@ -76,7 +76,7 @@ def _by_basis(
     """With a constant variance, many outcomes come down to one for each function of the basis."""
     level = model.scatter.level[used]
     scale = (counts[0] / level.exp()).sqrt().flatten()
-    axes, root = torch.linalg.qr((model.weights[:, used].flatten(1) * scale).T)
+    axes, root = model.factored(used, scale)
     scaled = (centres - model.offset[used]).flatten(1) * scale
     along = scaled @ axes
     rest = (scaled - along @ axes.T).square().sum(1)

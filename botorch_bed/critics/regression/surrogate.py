@@ -69,6 +69,7 @@ class Regression(RowSurrogate):
         self.by_row = by_row
         self.noise: Noise | None = None
         self.outer: tuple[Regression, ...] = ()  # in a tuple, or it would be a submodule
+        self._factors: dict[tuple[bytes, bytes], tuple[Tensor, Tensor]] = {}
 
     @classmethod
     def fit(
@@ -168,6 +169,13 @@ class Regression(RowSurrogate):
             check_time()
             blocks.append(torch.addmm(offset.flatten(), basis(part), weights))
         return torch.cat(blocks).reshape(*z.shape[:-1], *offset.shape)
+
+    def factored(self, places: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        """The QR factors of these rows' scaled weights. A posterior asks for them at every step."""
+        if (key := (places.numpy().tobytes(), scale.numpy().tobytes())) not in self._factors:
+            axes, root = torch.linalg.qr((self.weights[:, places].flatten(1) * scale).T)
+            self._factors = {key: (axes, root)}
+        return self._factors[key]
 
     def geometry(self, warped: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         z, places = (warped.double() - self.centre) @ self.whitening, self.places(rows)

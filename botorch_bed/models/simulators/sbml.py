@@ -1,6 +1,7 @@
 """An SBML model as a solver, through libroadrunner."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import read_bytes
 
 TIME = "time"
-_TOLERANCE = 1e-8
+# Relative and absolute. A jump in a rate, such as a step in temperature, can defeat the first.
+_TOLERANCES = ((1e-8, 1e-12), (1e-6, 1e-11), (1e-5, 1e-9))
 
 
 class SbmlSolver:
@@ -93,7 +95,6 @@ class SbmlSolver:
             raise InputError(
                 f"{self.path} is not an SBML model that can be run: {error}"
             ) from error
-        runner.integrator.relative_tolerance = _TOLERANCE
         runner.timeCourseSelections = self.outcomes
         return runner
 
@@ -104,10 +105,19 @@ class SbmlSolver:
         for name, value in zip(self.inputs, values.tolist(), strict=True):
             # Initial values, so that whatever the file works out from them follows.
             model.setValue(f"init({self.species.get(name, name)})", value)
-        self._runner.resetAll()
         grid, places = np.unique(np.append(times, 0.0), return_inverse=True)
-        solved = self._runner.simulate(times=np.append(grid, [1.0] * (len(grid) == 1)).tolist())
-        return np.array(solved)[places[:-1]]
+        grid = np.append(grid, [1.0] * (len(grid) == 1))
+        for tolerances in _TOLERANCES[:-1]:
+            with suppress(RuntimeError):
+                return self._integrated(grid, *tolerances)[places[:-1]]
+        return self._integrated(grid, *_TOLERANCES[-1])[places[:-1]]
+
+    def _integrated(self, times: np.ndarray, relative: float, absolute: float) -> np.ndarray:
+        runner = self._runner
+        runner.integrator.relative_tolerance = relative
+        runner.integrator.absolute_tolerance = absolute
+        runner.resetAll()
+        return np.array(runner.simulate(times=times.tolist()))
 
     def _require(self, argument: str, names: Sequence[str], known: Sequence[str]) -> None:
         if unknown := [name for name in names if name not in known]:
