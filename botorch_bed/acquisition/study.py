@@ -7,6 +7,7 @@ from torch import Tensor
 
 from botorch_bed.acquisition.base import Objective
 from botorch_bed.acquisition.task import Task
+from botorch_bed.core.arrays import one_of_each
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import generator, normal_points, split_seed
@@ -183,17 +184,9 @@ def _runs_among(space: DesignSpace, rows: Tensor, count: int, length: int, seed:
     """Runs of these rows. They repeat only if the space allows that, or there are too few."""
     rng = generator(seed, "runs")
     if not space.allows_repeats:
-        rows = rows[_firsts(rows[:, ~space.is_per_run])]
+        rows = rows[one_of_each(rows[:, ~space.is_per_run])[0]]
     may_repeat = space.allows_repeats or len(rows) < length
     designs = rows[
         torch.multinomial(torch.ones(count, len(rows)), length, may_repeat, generator=rng)
     ]
     return designs.where(~space.is_per_run, designs[:, :1])
-
-
-def _firsts(rows: Tensor) -> Tensor:
-    """The place of one of each distinct row."""
-    distinct, which = rows.unique(dim=0, return_inverse=True)
-    return torch.zeros(len(distinct), dtype=torch.long).index_copy(
-        0, which, torch.arange(len(rows))
-    )

@@ -61,3 +61,11 @@ def as_observation(y: ArrayLike, q: int, num_outcomes: int | None, *, allow_nan:
             "the outcomes and the design."
         )
     return values
+
+
+def one_of_each(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The place of one of each distinct number or row, and which of those each one equals."""
+    # Naming a dimension is far slower, so plain numbers go without.
+    distinct, which = values.unique(dim=0 if values.ndim > 1 else None, return_inverse=True)
+    places = torch.zeros(len(distinct), dtype=torch.long)
+    return places.index_copy(0, which, torch.arange(len(values))), which

@@ -64,11 +64,9 @@ def checked_start(start: ArrayLike, task: Task) -> Tensor:
             )
     design = schedules[0]
     if study is not None:
-        by_group, of_group = schedules.expand(size, -1, -1), study.schedule[study.firsts]
-        design = by_group.new_empty(study.num_schedules, *design.shape).index_copy(
-            0, of_group, by_group
-        )
-        if not torch.equal(design[of_group], by_group):
+        by_group = schedules.expand(size, -1, -1)
+        design = study.schedules_from(by_group)
+        if not torch.equal(design[study.schedule_of_group], by_group):
             raise InputError(
                 f"A study has at most {len(design)} schedules, which neighbouring groups share. "
                 "Merge the groups that have the same schedule in the start."

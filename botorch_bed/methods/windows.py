@@ -44,8 +44,8 @@ def sampling_windows(result: "DesignResult", loss: float, variable: str | None) 
     if column not in smooth:
         choices = [space.names[j] for j in smooth]
         raise InputError(f"Windows are for a variable that can slip in a run. Those are {choices}.")
-    of_group, plan = study.schedule[study.firsts], result.schedules.to("cpu", torch.float64)
-    schedules = plan.new_empty(study.num_schedules, *plan.shape[1:]).index_copy(0, of_group, plan)
+    plan = result.schedules.to("cpu", torch.float64)
+    schedules = study.schedules_from(plan)
     labels = torch.arange(len(schedules)).double()[:, None, None].expand(-1, plan.shape[1], 1)
     rows, which = torch.cat([labels, schedules], 2).flatten(0, 1).unique(dim=0, return_inverse=True)
     rows, which = rows[:, 1:], which.view(schedules.shape[:2])
@@ -70,9 +70,8 @@ def sampling_windows(result: "DesignResult", loss: float, variable: str | None) 
     sides[:2] = torch.tensor([[0], [1]])
     corners = ends[:, sides, torch.arange(len(rows))]
     values = values_of(moved(corners.flatten(0, 1))).view(len(_SHARES), -1).amin(1)
-    low, high = ends[int((values[-1] - values <= allowed).nonzero()[0])][
-        :, which[of_group]
-    ].flatten(1)
+    widest = ends[int((values[-1] - values <= allowed).nonzero()[0])]
+    low, high = widest[:, which[study.schedule_of_group]].flatten(1)
     name, group = space.names[column], torch.arange(len(plan)).repeat_interleave(plan.shape[1])
     table = pd.DataFrame(space.labels(plan.flatten(0, 1)), columns=list(space.names))
     table.insert(0, "group", group.numpy(), allow_duplicates=True)

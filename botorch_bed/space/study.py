@@ -68,6 +68,10 @@ class Study:
         return (ranks * min(count, MOST_SCHEDULES) // count)[self.group]
 
     @property
+    def schedule_of_group(self) -> Tensor:
+        return self.schedule[self.firsts]
+
+    @property
     def num_schedules(self) -> int:
         return min(len(self.sizes), MOST_SCHEDULES)
 
@@ -81,6 +85,11 @@ class Study:
             return None
         own = self.given[self.schedule == schedule]
         return own[own[:, self.given_columns[0]].argsort()]
+
+    def schedules_from(self, by_group: Tensor) -> Tensor:
+        """`num_schedules x q x d`, from `groups x q x d` in which those that share one agree."""
+        schedules = by_group.new_empty(self.num_schedules, *by_group.shape[1:])
+        return schedules.index_copy(0, self.schedule_of_group, by_group)
 
     def rows(self, schedules: Tensor) -> Tensor:
         """Every measurement, run after run, from `num_schedules x q x d` schedules."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, silu
 
+from botorch_bed.core.arrays import one_of_each
 from botorch_bed.core.clock import check_time
 from botorch_bed.core.seeding import generator
 from botorch_bed.core.warp import Warp
@@ -218,10 +219,7 @@ class MixedEmulator(RunSurrogate):
         # Sorting one number for each row is far quicker than sorting the rows.
         unit, rng = self.space.to_unit(designs).flatten(0, -2), generator(0, "keys")
         weights = (1 + torch.rand(unit.shape[1], generator=rng).double()) * ~self.is_per_run
-        keys, which = (unit * weights).sum(1).unique(return_inverse=True)
-        first = torch.zeros(len(keys), dtype=torch.long).index_copy(
-            0, which, torch.arange(len(which))
-        )
+        first, which = one_of_each((unit * weights).sum(1))
         features = row_features(self.space, designs.flatten(0, -2)[first]) * ~self.of_run
         return features, which.view(designs.shape[:-1])
 
