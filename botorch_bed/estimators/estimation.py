@@ -33,8 +33,8 @@ _FEWEST_RUNS, _FEWEST_IN_A_HURRY = 50, 16
 # Held-out runs, by the most rows that they are for: long designs are dear to score.
 _HELD_OUT_RUNS = {100: 2000, 1000: 1000, math.inf: 500}
 _FIRST_RUNS, _FIRST_VALUES = 150, 10_000
-# The standard error that is small enough, at some values of the estimate; about 1% beyond 8 nats.
-_VALUES, _STDERRS = (0.3, 2.0, 8.0, 12.0, 1000.0), (0.005, 0.03, 0.035, 0.14, 8.0)
+# The standard error that is small enough, at some values of the estimate; a quarter of 1% if large.
+_VALUES, _STDERRS = (0.3, 2.0, 10.0, 1000.0), (0.005, 0.02, 0.025, 2.5)
 _DEFAULT_BUDGET = 100_000
 # An emulator learns from every row of a run, so it needs fewer runs than a critic of whole ones.
 _EMULATOR_RUNS, _CRITIC_RUNS, _CRITIC_STEPS = 15_000, 40_000, 2000
@@ -203,7 +203,7 @@ def held_out_terms(
     terms, ceilings = terms_of(first, seed)
     enough = float(np.interp(terms.mean().item(), _VALUES, _STDERRS))
     more = min(count, math.ceil((terms.std().nan_to_num().item() / enough) ** 2)) - first
-    if more < _FEWEST_RUNS or len(terms) < first:
+    if more < first or len(terms) < first:
         return terms, ceilings
     with suppress(OutOfTime):
         later = terms_of(more, split_seed(seed, "more"))

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from botorch_bed.core.clock import OutOfTime, cut_short, seconds_left, time_limi
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics import CriticFunction
+from botorch_bed.estimators.control import steadied
 from botorch_bed.estimators.precision import NUM_EXPERIMENTS, Spreads
 from botorch_bed.estimators.targeted import against_targets
 from botorch_bed.inference.contrast import Contrast, Scorer, can_fit_locally, scorer
@@ -39,6 +40,13 @@ class _Block(NamedTuple):
     theta: Tensor
     y: Tensor
     seed: int
+
+
+class _Scored(NamedTuple):
+    terms: Tensor
+    ceilings: Tensor
+    contrast: Contrast
+    log_weights: Tensor
 
 
 def bound_terms(
@@ -69,7 +77,6 @@ class Judge:
     sizes: dict[str, int] | None = None  # of its contrasts, once the first runs have set them
     is_lifted: bool = False
     spreads: Spreads | None = None
-    _latest: tuple[Contrast, ContrastiveSum] = field(init=False, repr=False, default=None)  # type: ignore[assignment]
 
     @torch.no_grad()
     def __call__(self, theta: Tensor, y: Tensor, seed: int) -> tuple[Tensor, Tensor]:
@@ -77,17 +84,15 @@ class Judge:
 
         Under a time limit there may be terms for only the first of the runs.
         """
-        results = []
+        results, prior = [], self.prior
         try:
             for lines in _blocks(y, self.prior.dim, is_first=self.sizes is None):
                 block = _Block(theta[lines], y[lines], split_seed(seed, lines.start))
-                results.append(
-                    self._first_terms(block)
-                    if self.sizes is None
-                    else self._terms(block, self.sizes)
-                )
+                sizes = self.sizes
+                scored = self._first_terms(block) if sizes is None else self._terms(block, sizes)
+                results.append((scored.terms, scored.ceilings))
                 if self.spreads is not None and self.spreads.count < NUM_EXPERIMENTS:
-                    self._add_spreads(self.spreads, block)
+                    self._add_spreads(self.spreads, block, scored)
         except OutOfTime:
             if not results:
                 raise
@@ -95,7 +100,8 @@ class Judge:
         # exp(term) has mean at most one if y is unrelated to theta, and so has its blend with one.
         # The blend is still a bound, which no single overconfident score can drag far down.
         blended = torch.logaddexp(terms + math.log1p(-_DOUBT), torch.tensor(math.log(_DOUBT)))
-        return blended, ceilings.clamp_max(math.log(self.prior.num_atoms))
+        steady = steadied(blended, theta[: len(terms)], prior, seed)
+        return steady, ceilings.clamp_max(math.log(self.prior.num_atoms))
 
     @property
     def _is_local(self) -> bool:
@@ -103,16 +109,14 @@ class Judge:
         is_whole = getattr(self.critic, "targets", None) is None
         return can_fit_locally(self.prior) and (is_whole or self.is_lifted)
 
-    def _terms(self, block: _Block, sizes: dict[str, int]) -> tuple[Tensor, Tensor]:
+    def _terms(self, block: _Block, sizes: dict[str, int]) -> _Scored:
         score = scorer(self.critic, block.y, self.design)
         contrast = Contrast.draw(score, self.prior, seed=block.seed, local=self._is_local, **sizes)
         total = _total(score, contrast, self.targets, block.theta, block.seed, self.is_lifted)
-        self._latest = contrast, total
-        return total.lower(), total.ceilings()
+        return _Scored(total.lower(), total.ceilings(), contrast, total.others)
 
-    def _add_spreads(self, spreads: Spreads, block: _Block) -> None:
-        contrast, total = self._latest
-        log_weights = total.others
+    def _add_spreads(self, spreads: Spreads, block: _Block, scored: _Scored) -> None:
+        contrast, log_weights = scored.contrast, scored.log_weights
         if self.targets is not None:
             with time_limit(math.inf):
                 log_weights = contrast.weigh(scorer(self.critic, block.y, self.design))
@@ -126,36 +130,36 @@ class Judge:
             "num_own": min(_MOST_OWN, max(_OWN_DRAWS, _DRAWS_A_TARGET * num_targets)),
         }
 
-    def _first_terms(self, block: _Block) -> tuple[Tensor, Tensor]:
+    def _first_terms(self, block: _Block) -> _Scored:
         if self._is_local and self.targets is None:
             return self._lightly_if_harmless(block)
         self.sizes = self._full_sizes(block)
         found = self._terms(block, self.sizes)
-        is_capped = self._is_capped(*found)
+        is_capped = self._is_capped(found)
         if self.targets is not None and not (is_capped or self._is_local):
             # Too few of the prior's draws may explain each outcome to show its targets.
-            is_capped = self._is_capped(*replace(self, targets=None)._terms(block, self.sizes))
+            is_capped = self._is_capped(replace(self, targets=None)._terms(block, self.sizes))
         if not (is_capped and (smooth := with_density(self.prior, block.seed))):
             return found
         self.prior, self.is_lifted = smooth, True
         self.sizes = self._full_sizes(block)
         return self._terms(block, self.sizes)
 
-    def _is_capped(self, terms: Tensor, ceilings: Tensor) -> bool:
-        ceiling = min(ceilings.mean().item(), math.log(self.prior.num_atoms))
-        return terms.mean().item() > ceiling - _NEAR_CEILING
+    def _is_capped(self, scored: _Scored) -> bool:
+        ceiling = min(scored.ceilings.mean().item(), math.log(self.prior.num_atoms))
+        return scored.terms.mean().item() > ceiling - _NEAR_CEILING
 
-    def _lightly_if_harmless(self, block: _Block) -> tuple[Tensor, Tensor]:
+    def _lightly_if_harmless(self, block: _Block) -> _Scored:
         """Where the fits find every mode, a few draws from the prior do as well as many."""
         self.sizes, full = _LIGHT, self._full_sizes(block)
         light = self._terms(block, _LIGHT)
         # No draw from the prior would land in posteriors as narrow as these.
-        if light[0].median() > math.log(_SHARED_WITH_FITS[1]) + _NEAR_CEILING:
-            if light[0].min() > 0:
+        if light.terms.median() > math.log(_SHARED_WITH_FITS[1]) + _NEAR_CEILING:
+            if light.terms.min() > 0:
                 return light
             full["num_shared"] = _LIGHT["num_shared"]
         found = self._terms(block, full)
-        value, loss = found[0].mean().item(), (found[0] - light[0]).mean()
+        value, loss = found.terms.mean().item(), (found.terms - light.terms).mean()
         if value < _LITTLE or loss > _HARMLESS * max(1.0, value / 8):
             self.sizes = full
         return found
