@@ -100,10 +100,25 @@ def decay(z: Tensor, u: Tensor, x: Tensor) -> Distribution:
     return Normal(_log_normal(10, 0.5, z[0]) * (-rate * x).exp(), 0.2)
 
 
+def tracer(z: Tensor, u: Tensor, x: Tensor) -> Distribution:
+    """Samples differ far more than the instrument's noise, but share one rate."""
+    amount = _log_normal(10, 0.3, z[0]) * (_log_normal(0.3, 0.3, z[2]) * u[0]).exp()
+    return Normal(amount * (-_log_normal(0.2, 0.3, z[1]) * x).exp(), _log_normal(0.04, 0.3, z[3]))
+
+
+def cooling(z: Tensor, u: Tensor, x: Tensor) -> Distribution:
+    """Precise too, with a start and an end for each run."""
+    start, end = 80 + 5 * z[0] + _log_normal(4, 0.3, z[2]) * u[0], 20 + 2 * u[1]
+    mean = end + (start - end) * (-_log_normal(0.1, 0.4, z[1]) * x).exp()
+    return Normal(mean, _log_normal(0.1, 0.3, z[3]))
+
+
 def plates(z: Tensor, u: Tensor, x: Tensor) -> Distribution:
     """Colonies that survive a dose."""
     plated = _log_normal(200, 0.5, z[0]) * (_log_normal(0.2, 0.4, z[3]) * u[0]).exp()
-    return Poisson(0.2 + plated / (1 + (x / _log_normal(2, 0.5, z[1])) ** _log_normal(2, 0.2, z[2])))
+    return Poisson(
+        0.2 + plated / (1 + (x / _log_normal(2, 0.5, z[1])) ** _log_normal(2, 0.2, z[2]))
+    )
 
 
 def growth(z: Tensor, u: Tensor, x: Tensor) -> Distribution:
@@ -129,12 +144,16 @@ def trays(z: Tensor, u: Tensor, x: Tensor) -> Distribution:
 def enzyme(z: Tensor, u: Tensor, x: Tensor) -> Distribution:
     """One batch fixes both constants over ten times better than the prior does."""
     most = _log_normal(100, 0.7, z[0]) * (_log_normal(0.04, 0.4, z[2]) * u[0]).exp()
-    return LogNormal((most * x / (_log_normal(5, 0.8, z[1]) + x)).log(), _log_normal(0.04, 0.3, z[3]))
+    return LogNormal(
+        (most * x / (_log_normal(5, 0.8, z[1]) + x)).log(), _log_normal(0.04, 0.3, z[3])
+    )
 
 
 SUBJECTS = {
     "lines": Subjects(lines, 5, 2, (0, 2), 4, 20),
     "decay": Subjects(decay, 3, 1, (0, 24), 4, 16),
+    "tracer": Subjects(tracer, 4, 1, (0, 24), 4, 16),
+    "cooling": Subjects(cooling, 4, 2, (0, 60), 5, 10),
     "plates": Subjects(plates, 4, 1, (0, 10), 5, 12),
     "growth": Subjects(growth, 5, 2, (0, 40), 5, 24),
     "response": Subjects(response, 5, 2, (0, 100), 4, 40),

@@ -11,6 +11,7 @@ from torch import Tensor
 from botorch_bed.core.seeding import normal_points
 from botorch_bed.critics.cells import Cells
 
+NUM_POINTS = 6  # pairs, to integrate the effects on
 _PROBE = 0.02
 _LONGEST_MOVE = 1.5  # in the population's deviations
 _SETTLED = 0.02  # nats that another step would gain
@@ -21,6 +22,12 @@ def even_points(count: int, dim: int) -> Tensor:
     """Points that, with their opposites, have the mean and the covariance of a standard normal."""
     points = normal_points(count * max(1, dim // 3), dim, 0).float()
     return points @ torch.linalg.cholesky(points.T @ points / len(points)).inverse().T
+
+
+def moments_of(outputs: Tensor, link: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """The means and the log deviations, from `... x 2K` products of states and a basis."""
+    mean, log_sd = outputs.unflatten(-1, (-1, 2)).unbind(-1)
+    return link(mean), log_sd.clamp(-9.0, 4.0)
 
 
 class Population(NamedTuple):
@@ -58,10 +65,7 @@ class Subjects(NamedTuple):
         return type(self)(population, self.respond, self.given[lines], basis, self.link)
 
     def moments(self, effects: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_sd = (
-            (self.respond(effects, self.given) @ self.basis).unflatten(2, (-1, 2)).unbind(3)
-        )
-        return self.link(mean), log_sd.clamp(-9.0, 4.0)
+        return moments_of(self.respond(effects, self.given) @ self.basis, self.link)
 
     def slopes(self, effects: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The moments at `n x k` effects, and their `n x k x K` slopes in units of the noise."""

@@ -1,65 +1,132 @@
 """The first fit of a mixed-effects emulator, and tests of its form."""
 
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
 import torch
 from torch import Tensor
 
-from botorch_bed.core.seeding import generator, seeded
+from botorch_bed.core.seeding import generator, seeded, split_seed
 from botorch_bed.core.warp import Warp
 from botorch_bed.critics.cells import Cells
 from botorch_bed.critics.coupled.runs import Runs
+from botorch_bed.critics.mixed.layers import Trend
 from botorch_bed.critics.mixed.network import MixedEmulator
 from botorch_bed.critics.mixed.readout import Readout
+from botorch_bed.critics.mixed.training import train_trend
 from botorch_bed.models.priors import Prior
 from botorch_bed.space import DesignSpace
 
-_EFFECTS = (3, 6)
+_USUAL_EFFECTS, _MOST_EFFECTS = 3, 6
+# How far theta moves values, over how far runs differ, from where a trend may help.
+_SHARP = 2.0
+_PROBE_STEPS, _TREND_STEPS, _MOST_TREND_STEPS = 50, 100, 2000  # the second for each unit of that
+_PRECISE = 30.0  # a run's `resolution`, from where a spare effect makes training stall
+_WORTH_MORE = 0.25  # nats a run, which a trend or a further effect must gain
 _TRIAL_SHARE = 0.4  # of the steps, for comparing scales of the outcomes
 _NUM_TESTED, _ROWS_TESTED, _MOST_INSPECTED = 500, 32, 8192
 _LINK_WIDTH, _SKEWED = 0.4, 0.3
 _CORRELATED = 0.06  # of neighbouring residuals, beyond chance
 
 
+@dataclass(frozen=True)
+class _Form:
+    """What is settled about an emulator before its effects are trained."""
+
+    settings: dict[str, Any]
+    theta_warp: Warp
+    y_warp: Warp
+    limits: Tensor
+    link: Tensor
+    trend: Trend | None = None
+
+    def with_settings(self, **changes: int) -> Self:
+        return replace(self, settings=self.settings | changes)
+
+    def with_any_trend(self, runs: Runs, seed: int) -> Self:
+        """The sharper a first few steps show one to be, the finer it must become."""
+        emulator = self._blank(seed)
+        with seeded(seed):
+            trend = emulator.new_trend()
+        sharpness = train_trend(emulator, trend, runs, num_steps=_PROBE_STEPS, seed=seed)
+        if sharpness < _SHARP:
+            return self
+        steps = min(_MOST_TREND_STEPS, int(_TREND_STEPS * sharpness))
+        train_trend(emulator, trend, runs, num_steps=steps, seed=split_seed(seed, "trend"))
+        return replace(self, trend=trend)
+
+    def trained(self, runs: Runs, num_steps: float, seed: int) -> MixedEmulator:
+        emulator = self._blank(seed)
+        emulator.learn(runs, num_steps=int(num_steps), seed=seed)
+        return emulator
+
+    def _blank(self, seed: int) -> MixedEmulator:
+        with seeded(seed):
+            emulator = MixedEmulator(**self.settings)
+        emulator.theta_warp, emulator.y_warp = self.theta_warp, self.y_warp
+        emulator.limits, emulator.link, emulator.trend = self.limits, self.link, self.trend
+        return emulator
+
+
 def fit_mixed(
     runs: Runs, prior: Prior, space: DesignSpace, *, num_steps: int, explored: bool, seed: int
 ) -> tuple[MixedEmulator, bool]:
     """One with as few effects as explain what a run's rows share, and whether any number did."""
-    values = runs.y.flatten(0, 1)
-    values = values[torch.randperm(len(values), generator=generator(seed))[:_MOST_INSPECTED]]
-    readout, warps = Readout.of(values), _warps(values)
 
-    def trained(num_effects: int, warp: Warp, share: float) -> MixedEmulator:
-        with seeded(seed):
-            emulator = MixedEmulator(
-                space, prior.dim, runs.y.shape[2], num_effects, explored, runs.y.shape[1]
-            )
-        emulator.theta_warp, emulator.y_warp, emulator.limits = (
-            prior.warp,
-            warp,
-            torch.stack(readout),
+    def best(*emulators: MixedEmulator) -> MixedEmulator:
+        return max(
+            emulators,
+            key=lambda own: _fit(own, runs) - _WORTH_MORE * (own.num_effects + own.has_trend),
         )
-        emulator.link = _link(warp, values)
-        emulator.learn(runs, num_steps=int(share * num_steps), seed=seed)
-        return emulator
 
-    warp = warps[0]
-    if len(warps) > 1:
-        trials = (trained(_EFFECTS[0], own, _TRIAL_SHARE) for own in warps)
-        warp = max(trials, key=lambda emulator: _fit(emulator, runs)).y_warp
-    for num_effects in _EFFECTS:
-        emulator = trained(num_effects, warp, num_effects / _EFFECTS[0])
-        if _left_correlation(emulator, runs) < _CORRELATED:
-            return emulator, True
-    return emulator, False
+    forms = [form.with_any_trend(runs, seed) for form in _forms(runs, prior, space, explored, seed)]
+    form = forms[0]
+    if len(forms) > 1:
+        form = max(
+            forms, key=lambda own: _fit(own.trained(runs, _TRIAL_SHARE * num_steps, seed), runs)
+        )
+    emulator = form.trained(runs, num_steps, seed)
+    if emulator.has_trend:
+        # Without one, theta acts through the effects, which holds better for an unusual run.
+        emulator = best(emulator, replace(form, trend=None).trained(runs, num_steps, seed))
+        form = replace(form, trend=emulator.trend)
+    if emulator.resolution(_tested(runs)) > _PRECISE:
+        form, emulator.is_precise = form.with_settings(is_precise=True), True
+        fewer = (form.with_settings(num_effects=count) for count in range(1, _USUAL_EFFECTS))
+        emulator = best(emulator, *(own.trained(runs, num_steps, seed) for own in fewer))
+    if _left_correlation(emulator, runs) < _CORRELATED:
+        return emulator, True
+    steps = num_steps * _MOST_EFFECTS / _USUAL_EFFECTS
+    larger = form.with_settings(num_effects=_MOST_EFFECTS).trained(runs, steps, seed)
+    if emulator.is_precise and _fit(larger, runs) < _fit(emulator, runs):
+        return emulator, True  # it is short of training, and not of effects
+    return larger, _left_correlation(larger, runs) < _CORRELATED
 
 
 def refitted(old: MixedEmulator, count: int, *, num_steps: int, seed: int) -> MixedEmulator:
     """A new one on its latest `count` runs. Training can settle on effects that fit them badly."""
-    with seeded(seed):
-        emulator = MixedEmulator.from_settings(old.settings() | {"explored": False})
-    emulator.theta_warp, emulator.y_warp = old.theta_warp, old.y_warp
-    emulator.limits, emulator.link = old.limits, old.link
-    emulator.learn(Runs(*(part[-count:] for part in old.runs[0])), num_steps=num_steps, seed=seed)
-    return emulator
+    runs = Runs(*(part[-count:] for part in old.runs[0]))
+    settings = old.settings() | {"space": old.space, "explored": False, "has_trend": False}
+    form = _Form(settings, old.theta_warp, old.y_warp, old.limits, old.link)
+    return (form.with_any_trend(runs, seed) if old.has_trend else form).trained(
+        runs, num_steps, seed
+    )
+
+
+def _forms(runs: Runs, prior: Prior, space: DesignSpace, explored: bool, seed: int) -> list[_Form]:
+    """One for each scale on which the outcomes' noise may be normal."""
+    values = runs.y.flatten(0, 1)
+    values = values[torch.randperm(len(values), generator=generator(seed))[:_MOST_INSPECTED]]
+    settings = {
+        "space": space,
+        "num_parameters": prior.dim,
+        "num_outcomes": runs.y.shape[2],
+        "num_effects": _USUAL_EFFECTS,
+        "explored": explored,
+        "run_length": runs.y.shape[1],
+    }
+    limits = torch.stack(Readout.of(values))
+    return [_Form(settings, prior.warp, own, limits, _link(own, values)) for own in _warps(values)]
 
 
 def _warps(values: Tensor) -> list[Warp]:
