@@ -28,6 +28,11 @@ _NUM_STUDIES, _MOST_STUDIES, _FEWEST_STUDIES, _NUM_IMAGINED = 256, 1000, 30, 600
 _FEWEST_RUNS, _SETTLED, _NUM_FOLDS = 3000, 0.6, 16
 _ASTRAY = 3.0  # times a usual error
 _MORE_STEPS, _LATER_RATE = 200, 0.006
+_LEAST_SHARE, _LEEWAY = 0.7, 1.0  # of the emulator's own estimate, and nats, for a bound to reach
+_POORLY_LEARNED = (
+    "The emulator expects {:.1f} nats, so it has not learned the simulator well. A better design "
+    "may exist, and expected_sd may be off. Allow more simulations, or try another seed."
+)
 UNSUITED = (
     "A study needs a simulator that does not fail and, if its rows act on each other, runs of one "
     "length with at most 64 values each. Take one run at a time, without runs, run or per_run."
@@ -131,14 +136,16 @@ def judge_study(
     """A lower bound on `reserve` fresh runs; or with too few, the emulator's point estimate."""
     seed, affordable = split_seed(seed, "held out"), min(reserve, runner.affordable(reserve))
     count = runner.in_time(affordable, 0) // len(layout)
-    if count >= _FEWEST_STUDIES:
-        frame = Frame(model.prior)
-        theta, fits = simulate_fits(model, emulator, layout, runner, count, seed)
-        estimate = _judged(model, theta, _mended(fits, frame.x(theta)), seed)[0]
-        # A posterior mends the emulator where it needs to, and so is not as wide as those fits.
-        return estimate, _scattered(model, theta, fits.information, seed)(1.0)[1]
-    estimate, precision = _imagined(model, emulator, layout, seed)(1.0)
-    return replace(estimate, kind="point"), precision
+    if count < _FEWEST_STUDIES:
+        imagined, precision = _imagined(model, emulator, layout, seed)(1.0)
+        return replace(imagined, kind="point"), precision
+    theta, fits = simulate_fits(model, emulator, layout, runner, count, seed)
+    bound = _judged(model, theta, _mended(fits, Frame(model.prior).x(theta)), seed)[0]
+    # A posterior mends the emulator where it needs to, and so is not as wide as those fits.
+    imagined, precision = _imagined(model, emulator, layout, seed, NUM_EXPERIMENTS)(1.0)
+    if bound.value < _LEAST_SHARE * imagined.value - _LEEWAY:
+        bound = replace(bound, note=_POORLY_LEARNED.format(imagined.value))
+    return bound, precision
 
 
 def imagined_precision(
@@ -156,16 +163,9 @@ def _imagined(
     seed: int,
     count: int = _NUM_IMAGINED,
 ) -> Callable[[float], tuple[Estimate, Precision]]:
+    """By fits that scatter around their thetas as a multiple of the Fisher information says."""
     theta, frame = model.prior.sample(count, seed), Frame(model.prior)
-    information = layout.information(emulator, frame.nudged(frame.x(theta)), seed)
-    return _scattered(model, theta, information, seed)
-
-
-def _scattered(
-    model: SimulatorModel, theta: Tensor, information: Tensor, seed: int
-) -> Callable[[float], tuple[Estimate, Precision]]:
-    """By fits that scatter around these thetas as a multiple of their Fisher information says."""
-    x = Frame(model.prior).x(theta)
+    information = layout.information(emulator, frame.nudged(x := frame.x(theta)), seed)
     sizes, axes = torch.linalg.eigh(information)
     noise = torch.randn(x.shape, generator=generator(seed, "fits")) * sizes.clamp_min(0).sqrt()
     signal, noise = (information @ x[..., None])[..., 0], (axes @ noise[..., None])[..., 0]

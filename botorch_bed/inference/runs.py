@@ -12,6 +12,7 @@ from botorch_bed.core.seeding import split_seed
 from botorch_bed.critics.cells import Cells
 from botorch_bed.critics.coupled.surrogate import RunSurrogate
 from botorch_bed.critics.criterion import STEP
+from botorch_bed.critics.mixed import MixedEmulator
 from botorch_bed.models.priors import Prior
 from botorch_bed.models.priors.base import FAR_OUT
 from botorch_bed.models.simulators import Job, Runner
@@ -19,7 +20,7 @@ from botorch_bed.space import Design
 
 _MOST_KINDS, _NUM_SAMPLES = 16, 8
 _USUAL_INFORMATION, _MOST_EFFORT = 2.0, 8.0  # of one run, over the prior's precision
-_ENTRIES_AT_ONCE = 200_000
+_ENTRIES_AT_ONCE, _TREND_STEPS = 200_000, 10
 _MOST_STEPS, _NUM_STIFFENINGS, _LONGEST_MOVE = 25, 4, 1.2  # the last in the prior's deviations
 
 
@@ -158,6 +159,23 @@ def _bounded(precision: Tensor, move: Tensor) -> Tensor:
     return move
 
 
+def _along_trend(
+    emulator: MixedEmulator, frame: Frame, layout: Layout, cells: Cells, x: Tensor
+) -> Tensor:
+    """Gauss-Newton on a few runs. Far from the data, the trend holds where the effects do not."""
+    runs = torch.linspace(0, len(layout) - 1, min(len(layout), _MOST_KINDS)).round().long()
+    seen = Cells(*(end.flatten(1) for end in emulator.warped(cells.at(slice(None), runs))))
+    for _ in range(_TREND_STEPS):
+        moments = emulator.trend_at(frame.nudged(x).flatten(0, 1), layout.rows[runs])
+        mean, log_sd = (part.reshape(len(x), 1 + x.shape[1], -1) for part in moments)
+        residuals, _, known = seen.residuals(mean[:, 0], log_sd[:, 0])
+        slopes = ((mean[:, 1:] - mean[:, :1]) * (-log_sd[:, :1]).exp() / STEP).double()
+        precision = slopes * known[:, None] @ slopes.mT + torch.eye(x.shape[1])
+        pull = (slopes @ residuals.double()[..., None])[..., 0] - x
+        x = x + _bounded(precision, torch.linalg.solve(precision, pull)).nan_to_num(0.0, 0.0, 0.0)
+    return x
+
+
 def fit_normals(
     emulator: RunSurrogate,
     frame: Frame,
@@ -173,6 +191,8 @@ def fit_normals(
     Also returns the log posterior that each reached, under a standard normal prior.
     """
     count, dim = start.shape
+    if isinstance(emulator, MixedEmulator) and emulator.has_trend:
+        start = _along_trend(emulator, frame, layout, cells, start)
     best, values = start.clone(), torch.full((count,), -torch.inf, dtype=torch.float64)
     fits = Normals(0 * start, torch.zeros(count, dim, dim, dtype=torch.float64))
     trial, lines = start.clone(), torch.arange(count)

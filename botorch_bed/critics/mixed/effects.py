@@ -58,14 +58,16 @@ class Subjects(NamedTuple):
     given: Tensor
     basis: Tensor
     link: Callable[[Tensor], Tensor]
+    blur: float = 0.0
 
     def some(self, lines: Tensor) -> Self:
         population = Population(*(part[lines] for part in self.population))
         basis = self.basis if self.basis.ndim == 2 else self.basis[lines]
-        return type(self)(population, self.respond, self.given[lines], basis, self.link)
+        return self._replace(population=population, given=self.given[lines], basis=basis)
 
     def moments(self, effects: Tensor) -> tuple[Tensor, Tensor]:
-        return moments_of(self.respond(effects, self.given) @ self.basis, self.link)
+        mean, log_sd = moments_of(self.respond(effects, self.given) @ self.basis, self.link)
+        return mean, ((2 * log_sd).exp() + self.blur**2).log() / 2 if self.blur else log_sd
 
     def slopes(self, effects: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The moments at `n x k` effects, and their `n x k x K` slopes in units of the noise."""

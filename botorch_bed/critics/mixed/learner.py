@@ -13,16 +13,17 @@ from botorch_bed.critics.coupled.runs import Runs
 from botorch_bed.critics.mixed.layers import Trend
 from botorch_bed.critics.mixed.network import MixedEmulator
 from botorch_bed.critics.mixed.readout import Readout
-from botorch_bed.critics.mixed.training import train_trend
+from botorch_bed.critics.mixed.training import train_effects, train_trend
 from botorch_bed.models.priors import Prior
 from botorch_bed.space import DesignSpace
 
 _USUAL_EFFECTS, _MOST_EFFECTS = 3, 6
-# How far theta moves values, over how far runs differ, from where a trend may help.
-_SHARP = 2.0
+# How far theta moves values, over how far runs differ: from where a trend may help, and from
+# where it does even if the runs are precise.
+_SHARP, _VERY_SHARP = 2.0, 5.0
 _PROBE_STEPS, _TREND_STEPS, _MOST_TREND_STEPS = 50, 100, 2000  # the second for each unit of that
-_PRECISE = 30.0  # a run's `resolution`, from where a spare effect makes training stall
-_WORTH_MORE = 0.25  # nats a run, which a trend or a further effect must gain
+_PRECISE = 30.0  # a run's `resolution`
+_WORTH_A_TREND, _WORTH_AN_EFFECT = 0.25, 2.0  # nats a run
 _TRIAL_SHARE = 0.4  # of the steps, for comparing scales of the outcomes
 _NUM_TESTED, _ROWS_TESTED, _MOST_INSPECTED = 500, 32, 8192
 _LINK_WIDTH, _SKEWED = 0.4, 0.3
@@ -39,6 +40,7 @@ class _Form:
     limits: Tensor
     link: Tensor
     trend: Trend | None = None
+    sharpness: float = 0.0
 
     def with_settings(self, **changes: int) -> Self:
         return replace(self, settings=self.settings | changes)
@@ -53,11 +55,11 @@ class _Form:
             return self
         steps = min(_MOST_TREND_STEPS, int(_TREND_STEPS * sharpness))
         train_trend(emulator, trend, runs, num_steps=steps, seed=split_seed(seed, "trend"))
-        return replace(self, trend=trend)
+        return replace(self, trend=trend, sharpness=sharpness)
 
     def trained(self, runs: Runs, num_steps: float, seed: int) -> MixedEmulator:
         emulator = self._blank(seed)
-        emulator.learn(runs, num_steps=int(num_steps), seed=seed)
+        train_effects(emulator, emulator.with_earlier(runs), num_steps=int(num_steps), seed=seed)
         return emulator
 
     def _blank(self, seed: int) -> MixedEmulator:
@@ -72,13 +74,6 @@ def fit_mixed(
     runs: Runs, prior: Prior, space: DesignSpace, *, num_steps: int, explored: bool, seed: int
 ) -> tuple[MixedEmulator, bool]:
     """One with as few effects as explain what a run's rows share, and whether any number did."""
-
-    def best(*emulators: MixedEmulator) -> MixedEmulator:
-        return max(
-            emulators,
-            key=lambda own: _fit(own, runs) - _WORTH_MORE * (own.num_effects + own.has_trend),
-        )
-
     forms = [form.with_any_trend(runs, seed) for form in _forms(runs, prior, space, explored, seed)]
     form = forms[0]
     if len(forms) > 1:
@@ -86,21 +81,36 @@ def fit_mixed(
             forms, key=lambda own: _fit(own.trained(runs, _TRIAL_SHARE * num_steps, seed), runs)
         )
     emulator = form.trained(runs, num_steps, seed)
+    if emulator.resolution(_tested(runs)) > _PRECISE:
+        return _fit_precise(form, runs, 2 * num_steps, seed)
     if emulator.has_trend:
         # Without one, theta acts through the effects, which holds better for an unusual run.
-        emulator = best(emulator, replace(form, trend=None).trained(runs, num_steps, seed))
-        form = replace(form, trend=emulator.trend)
-    if emulator.resolution(_tested(runs)) > _PRECISE:
-        form, emulator.is_precise = form.with_settings(is_precise=True), True
-        fewer = (form.with_settings(num_effects=count) for count in range(1, _USUAL_EFFECTS))
-        emulator = best(emulator, *(own.trained(runs, num_steps, seed) for own in fewer))
+        plain = replace(form, trend=None).trained(runs, num_steps, seed)
+        if _fit(plain, runs) > _fit(emulator, runs) - _WORTH_A_TREND:
+            emulator, form = plain, replace(form, trend=None)
     if _left_correlation(emulator, runs) < _CORRELATED:
         return emulator, True
     steps = num_steps * _MOST_EFFECTS / _USUAL_EFFECTS
-    larger = form.with_settings(num_effects=_MOST_EFFECTS).trained(runs, steps, seed)
-    if emulator.is_precise and _fit(larger, runs) < _fit(emulator, runs):
-        return emulator, True  # it is short of training, and not of effects
-    return larger, _left_correlation(larger, runs) < _CORRELATED
+    emulator = form.with_settings(num_effects=_MOST_EFFECTS).trained(runs, steps, seed)
+    return emulator, _left_correlation(emulator, runs) < _CORRELATED
+
+
+def _fit_precise(form: _Form, runs: Runs, num_steps: int, seed: int) -> tuple[MixedEmulator, bool]:
+    """A spare effect makes training stall, so they are added one at a time while they help."""
+    form = form if form.sharpness > _VERY_SHARP else replace(form, trend=None)
+
+    def trained(count: int) -> MixedEmulator:
+        return form.with_settings(num_effects=count, is_precise=True).trained(runs, num_steps, seed)
+
+    emulator = trained(1)
+    while _left_correlation(emulator, runs) >= _CORRELATED:
+        if emulator.num_effects == _MOST_EFFECTS:
+            return emulator, False
+        larger = trained(emulator.num_effects + 1)
+        if _fit(larger, runs) < _fit(emulator, runs) + _WORTH_AN_EFFECT:
+            break  # it is short of training, and not of effects
+        emulator = larger
+    return emulator, True
 
 
 def refitted(old: MixedEmulator, count: int, *, num_steps: int, seed: int) -> MixedEmulator:

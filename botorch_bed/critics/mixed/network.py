@@ -14,11 +14,17 @@ from botorch_bed.critics.cells import Cells
 from botorch_bed.critics.coupled.runs import Runs
 from botorch_bed.critics.coupled.surrogate import Informer, RunSurrogate
 from botorch_bed.critics.features import row_features
-from botorch_bed.critics.mixed.effects import NUM_POINTS, Population, Subjects, even_points
+from botorch_bed.critics.mixed.effects import (
+    NUM_POINTS,
+    Population,
+    Subjects,
+    even_points,
+    moments_of,
+)
 from botorch_bed.critics.mixed.information import MixedInformer
 from botorch_bed.critics.mixed.layers import WIDTH, Residual, RowBasis, Trend
 from botorch_bed.critics.mixed.readout import Readout
-from botorch_bed.critics.mixed.training import train_effects
+from botorch_bed.critics.mixed.training import RATE, train_effects, train_trend
 from botorch_bed.space import DesignSpace
 
 _MOST_MOVES = 16  # towards a run's mode
@@ -54,7 +60,7 @@ class MixedEmulator(RunSurrogate):
     ) -> None:
         super().__init__(space, explored, run_length)
         self.num_effects, self.is_per_run = num_effects, space.is_per_run
-        self.is_precise = is_precise
+        self.is_precise, self.direct_rate = is_precise, 1.0 if is_precise else _DIRECT_RATE
         self.theta_warp, self.y_warp = Warp(num_parameters), Warp(num_outcomes)
         self.register_buffer("limits", torch.zeros(3, num_outcomes, dtype=torch.float64))
         self.register_buffer("link", torch.zeros(4, num_outcomes))
@@ -71,7 +77,9 @@ class MixedEmulator(RunSurrogate):
         self.trend = self.new_trend() if has_trend else None
         with torch.no_grad():
             self.from_theta.weight[: size + WIDTH] = self.from_theta.bias[:size] = 0.0
-            self.from_theta.bias[size : size + WIDTH].uniform_(-1 / _DIRECT_RATE, 1 / _DIRECT_RATE)
+            self.from_theta.bias[size : size + WIDTH].uniform_(
+                -1 / self.direct_rate, 1 / self.direct_rate
+            )
             self.bend.weight.zero_()
             self.from_effects.weight.mul_(0.3)
 
@@ -95,8 +103,11 @@ class MixedEmulator(RunSurrogate):
     def covers_runs(self, length: int, *, promised: bool) -> bool:
         return True
 
-    def learn(self, runs: Runs, *, num_steps: int, seed: int, rate: float = 0.012) -> None:
-        train_effects(self, self.with_earlier(runs), num_steps=num_steps, rate=rate, seed=seed)
+    def learn(self, runs: Runs, *, num_steps: int, seed: int, rate: float = RATE) -> None:
+        runs = self.with_earlier(runs)
+        if self.trend is not None:
+            train_trend(self, self.trend, runs, num_steps=num_steps // 2, rate=rate / 2, seed=seed)
+        train_effects(self, runs, num_steps=num_steps, rate=rate, seed=seed)
 
     def new_trend(self) -> Trend:
         return Trend(self.from_theta.in_features, len(self.of_run), len(self.y_warp.sd))
@@ -121,7 +132,7 @@ class MixedEmulator(RunSurrogate):
         # Nearly a matrix exponential, which prefers no axes for the effects.
         quarter = log.unflatten(1, (size, size)) / 4
         root = torch.baddbmm(torch.eye(size) + quarter, quarter, quarter, alpha=0.5)
-        given = _DIRECT_RATE * given
+        given = self.direct_rate * given
         if self.trend is not None:
             given = torch.cat([given, self.trend(inputs)], 1)
         columns = basis.reshape(*basis.shape[:-2], -1, given.shape[1]).mT
@@ -161,6 +172,15 @@ class MixedEmulator(RunSurrogate):
         residuals, _, known = seen.residuals(mean, log_sd)
         pulled = torch.linalg.solve_triangular(roots, slopes * known[:, None], upper=False)
         return residuals, torch.diag_embed(known) - pulled.mT @ pulled
+
+    @torch.no_grad()
+    def trend_at(self, theta: Tensor, designs: Tensor) -> tuple[Tensor, Tensor]:
+        """`n x N x K` warped means and log deviations, at n thetas and `N x q x d` runs."""
+        assert self.trend is not None
+        features, which = self.distinct(designs)
+        basis = self.trend.basis(features)[which].view(len(designs), -1, WIDTH)
+        states = torch.stack([self.trend(self.inputs(theta, rows[0])) for rows in designs])
+        return moments_of((states @ basis.mT).transpose(0, 1), self.linked)
 
     @torch.no_grad()
     def resolution(self, runs: Runs) -> float:

@@ -16,11 +16,15 @@ from botorch_bed.critics.mixed.layers import WIDTH, Trend
 if TYPE_CHECKING:
     from botorch_bed.critics.mixed.network import MixedEmulator
 
+RATE = 0.012
 _RUNS_IN_A_BATCH, _VALUES_OF_A_RUN = 64, 24
-_TREND_RUNS, _TREND_ROWS, _TREND_RATE, _NUM_COMPARED = 256, 8, 0.012, 256
+_TREND_RUNS, _TREND_ROWS, _NUM_COMPARED = 256, 8, 256
 # Towards a run's mode. Training starts from the last one, and a search needs it less exactly.
 _SEARCH_MOVES, _TRAINING_MOVES = 2, 4
 _FURTHEST, _WORST = 5.0, -3.0  # a run's standardised effects, and the nats a value that it counts
+# Beside slight noise, the weights' jitter would put runs' modes out of reach. So precise runs get
+# this much more noise at first, in units of the outcomes' spread, and it fades as the rate does.
+_BLUR, _FADING = 0.15, 3
 _OUTLYING = 0.5  # nats a value below the batch's median
 _SAFE_EPOCHS = 8  # within which it does not overfit, so that held-out runs would only add noise
 
@@ -45,7 +49,7 @@ class _Windows:
 
 
 def train_effects(
-    emulator: "MixedEmulator", runs: Runs, *, num_steps: int, rate: float, seed: int
+    emulator: "MixedEmulator", runs: Runs, *, num_steps: int, seed: int, rate: float = RATE
 ) -> None:
     """All but the trend, with each run's effects integrated out."""
     (count, _, num_outcomes), size = runs.y.shape, emulator.num_effects
@@ -53,6 +57,7 @@ def train_effects(
     windows = _Windows(emulator, runs, max(4, num_values // num_outcomes), seed)
     moves = _SEARCH_MOVES if emulator.explored and not emulator.is_precise else _TRAINING_MOVES
     latest = torch.zeros(count, 1, size)
+    blurs = iter((_BLUR * rate / RATE * torch.linspace(1, 0, num_steps) ** _FADING).tolist())
 
     def objective(batch: Tensor) -> Tensor:
         is_training, points = torch.is_grad_enabled(), even_points(NUM_POINTS, size)
@@ -62,6 +67,8 @@ def train_effects(
         features, index, seen = windows(batch)
         basis = embedding(index, emulator.basis_of(features))
         subjects = emulator.subjects(windows.inputs[batch], basis)
+        if is_training and emulator.is_precise:
+            subjects = subjects._replace(blur=next(blurs))
         with torch.no_grad():
             start = subjects.population.at(latest[batch])[:, 0]
             near = subjects.modes(seen, start, moves if is_training else 2 * moves)[0]
@@ -75,7 +82,8 @@ def train_effects(
         return fits.nan_to_num(_WORST).clamp_min(_WORST).mean()
 
     sizes = {"num_steps": num_steps, "batch_size": _RUNS_IN_A_BATCH, "worth": runs.y.numel()}
-    if num_steps * _RUNS_IN_A_BATCH < _SAFE_EPOCHS * count:
+    # Beside slight noise, the weights' jitter hides all progress until the rate has fallen.
+    if emulator.is_precise or num_steps * _RUNS_IN_A_BATCH < _SAFE_EPOCHS * count:
         sizes["num_checks"] = 1
     trained = nn.ModuleList(part for part in emulator.children() if part is not emulator.trend)
     fit_network(trained, objective, count, **sizes, rate=rate, seed=seed)
@@ -89,7 +97,13 @@ def _trusted(fits: Tensor, gains: Tensor) -> Tensor:
 
 
 def train_trend(
-    emulator: "MixedEmulator", trend: Trend, runs: Runs, *, num_steps: int, seed: int
+    emulator: "MixedEmulator",
+    trend: Trend,
+    runs: Runs,
+    *,
+    num_steps: int,
+    seed: int,
+    rate: float = RATE,
 ) -> float:
     """Returns how far theta moves some of the values, over how far runs differ at one theta."""
     windows = _Windows(emulator, runs, _TREND_ROWS, seed)
@@ -101,7 +115,7 @@ def train_trend(
         return seen.at(slice(None), None).log_prob(*moments_of(outputs, emulator.linked)).mean()
 
     sizes = {"num_steps": num_steps, "batch_size": _TREND_RUNS, "worth": runs.y.numel()}
-    fit_network(trend, objective, len(runs.y), **sizes, rate=_TREND_RATE, num_checks=2, seed=seed)
+    fit_network(trend, objective, len(runs.y), **sizes, rate=rate, num_checks=2, seed=seed)
     with torch.no_grad():
         # With the settings of one run, so that only theta varies.
         states = trend(emulator.inputs(runs.theta[:_NUM_COMPARED], runs.designs[0, 0]))
