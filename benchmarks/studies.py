@@ -1,4 +1,4 @@
-"""Studies of subjects: PopED's warfarin example from a black box, and the theophylline data."""
+"""Studies of subjects: PopED's warfarin example, the theophylline data, and exact cases."""
 
 import time
 
@@ -8,6 +8,7 @@ import typer
 from torch.distributions import Normal
 
 import botorch_bed as bed
+from benchmarks.subjects import SUBJECTS
 from botorch_bed.inference import Posterior
 from botorch_bed.problems import theophylline_data
 
@@ -72,6 +73,38 @@ def theophylline(seeds: str = "0,1,2") -> None:
         belief = model.condition_on_observations(rows, data["conc"], run=data["Subject"], seed=seed)
         assert isinstance(belief.prior, Posterior)
         print(f"{belief.prior.summary()}\n{time.process_time() - began:.1f} CPU s", flush=True)
+
+
+@app.command()
+def exact(names: list[str], seeds: str = "0,1,2", studies: int = 4) -> None:
+    """Designs, bounds, precisions and posteriors of the cases in `subjects`, against quadrature."""
+    for name in names:
+        case = SUBJECTS[name]
+        random, best = case.random_and_best_eig()
+        prior = Normal(torch.zeros(case.dim, dtype=torch.float64), 1.0)
+        model = bed.SimulatorModel(case.simulate, prior, rows_per_simulation=64)
+        for seed in map(int, seeds.split(",")):
+            began = time.process_time()
+            result = bed.optimize_design(
+                model, list(case.bounds), case.q, runs=[case.num_runs], seed=seed, progress=False
+            )
+            seconds, rows = time.process_time() - began, result.schedules[0].double()
+            eig, sds = case.eig(rows[:, 0]), case.expected_sd(rows[:, 0])
+            ratios = result.precision()["expected_sd"].to_numpy() / sds.numpy()
+            errors, widths = [], []
+            for index, theta in enumerate(model.sample_parameters(studies, seed=1000 + seed)):
+                y = model.simulate(theta.expand(case.num_runs, -1), rows, seed=index)[..., 0]
+                summary = result.posterior(y.flatten(), seed=index).summary()
+                mean, sd = (part.numpy() for part in case.posterior(theta, y, rows[:, 0]))
+                errors.append(np.abs((summary["mean"] - mean) / sd).max())
+                widths.append(np.abs(summary["sd"] / sd - 1).max())
+            print(
+                f"{name} seed {seed}: gain {(eig - random) / (best - random):.2f}, true EIG "
+                f"{eig:.2f} of {best:.2f}, {result.eig}, {seconds:.0f} CPU s; expected_sd over "
+                f"exact {ratios.round(2)}; each posterior's worst mean {np.round(errors, 2)} sd "
+                f"and worst sd {np.round(widths, 2)}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Binomial, Distribution, LogNormal, Normal, Poisson
 
-_NODES, _ROUNDS, _DRAWS = 9, 9, 1500
+_NODES, _ROUNDS, _DRAWS = 9, 12, 1500
+_RANDOM, _GRID, _SWEEPS, _ROUGHLY = 24, 12, 3, (16, 256)
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,30 @@ class Subjects:
         """By Laplace's approximation."""
         return self.precisions(x, num_thetas, count).logdet().mean().item() / 2
 
+    def expected_sd(self, x: Tensor) -> Tensor:
+        return self.precisions(x).inverse().diagonal(0, 1, 2).sqrt().mean(0)
+
+    def random_and_best_eig(self) -> tuple[float, float]:
+        """The mean of some random schedules, and that of the best after moving its rows."""
+        low, high = self.bounds
+        draws = np.random.default_rng(0).uniform(low, high, (_RANDOM, self.q))
+        values = [self.eig(x, *_ROUGHLY) for x in torch.tensor(draws)]
+        x = torch.tensor(draws[np.argmax(values)])
+        grid = low + (high - low) * torch.linspace(0, 1, _GRID, dtype=torch.float64) ** 2
+        for _, place in product(range(_SWEEPS), range(self.q)):
+            near = (x[place] * torch.tensor([0.9, 1.0, 1.1])).clamp(low, high)
+            trials = x.repeat(_GRID + 3, 1)
+            trials[:, place] = torch.cat([grid, near])
+            x = max(trials, key=lambda own: self.eig(own, *_ROUGHLY))
+        best = self.eig(x)
+        return np.mean(values) + best - self.eig(x, *_ROUGHLY), best
+
     def posterior(self, truth: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the sd, by importance sampling that starts at the true theta."""
         precision = torch.eye(self.dim) + len(y) * self._information(truth, x, 512)
-        mean, covariance = truth, precision.inverse()
+        mean, covariance, rng = truth, precision.inverse(), np.random.default_rng(0)
         for count in (_DRAWS // 5, _DRAWS // 5, _DRAWS):
-            standard = torch.randn(count, self.dim, dtype=torch.float64)
+            standard = torch.tensor(rng.standard_normal((count, self.dim)))
             z = mean + 1.3 * standard @ torch.linalg.cholesky(covariance).T
             total = sum(self.log_likelihood(z, run.expand(count, -1), x).detach() for run in y)
             weights = (total + (standard.square() - z.square()).sum(1) / 2).softmax(0)

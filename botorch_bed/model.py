@@ -45,8 +45,6 @@ from botorch_bed.models.simulators.solver import SolverLikelihood
 from botorch_bed.predictive import NotGaussianError, Predictive, predict
 from botorch_bed.space import Design, DesignSpace
 
-_TIMES_A_RUN = 256  # of an SBML model, which one integration gives
-
 
 class SimulatorModel(Model):
     """A simulator and a belief about its parameters. It is never changed once made.
@@ -219,12 +217,8 @@ class SimulatorModel(Model):
         A row is read at its "time". Without that column, it has all `outcomes` at each of `times`.
         """
         belief = as_prior(prior, parameter_names)
-        outcomes, design = ([v] if isinstance(v, str) else list(v) for v in (outcomes, design))
         solver = SbmlSolver(path, belief.names, outcomes, design, times)
-        usual: dict[str, Any] = {
-            "independent": True,
-            "rows_per_simulation": _TIMES_A_RUN if design == [TIME] else 1,
-        }
+        usual: dict[str, Any] = {"independent": True, "rows_per_simulation": solver.rows_a_run}
         return cls.from_numpy(solver, belief, vectorized=False, noise=noise, **(usual | options))
 
     @property
@@ -252,14 +246,8 @@ class SimulatorModel(Model):
 
     def narrowed(self, space: DesignSpace) -> DesignSpace:
         """The part of a space that the simulator takes, or an error if it expects another order."""
-        solver = self.simulator.function
-        if isinstance(solver, SbmlSolver) and any(
-            name in solver.design[:j] + solver.design[j + 1 :] for j, name in enumerate(space.names)
-        ):
-            raise InputError(
-                f"The space has the variables {list(space.names)}, but the model takes "
-                f"{solver.design}. List them in that order."
-            )
+        if isinstance(solver := self.simulator.function, SbmlSolver):
+            solver.check_order(space.names)
         return space.among(self.simulator.rows)
 
     def runs_of(self, design: Tensor | Design) -> Design:

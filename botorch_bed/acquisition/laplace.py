@@ -64,6 +64,17 @@ class qLaplace(DesignAcquisition):
         return LaplaceObjective(self, task, num_values)
 
 
+def laplace_terms(information: Tensor, by_target: Tensor | None) -> Tensor:
+    """`b x A` nats, from `b x A x p x p` information and any targets' `A x p x t` slopes."""
+    precision = information + torch.eye(information.shape[-1])
+    if by_target is None:
+        return torch.logdet(precision) / 2
+    slopes = by_target.expand(len(precision), -1, -1, -1)
+    floor = 1e-12 * torch.eye(slopes.shape[-1])
+    before, after = slopes.mT @ slopes, slopes.mT @ torch.linalg.solve(precision, slopes)
+    return (torch.logdet(before + floor) - torch.logdet(after + floor)) / 2
+
+
 def _has_gradient(simulator: Simulator) -> bool:
     return simulator.noise is not None and simulator.differentiable
 
@@ -136,18 +147,9 @@ class LaplaceObjective(Objective):
         slopes = self._slopes(self.pairing.positions(self.points, designs)).nan_to_num(
             0.0, 0.0, 0.0
         )
-        precision = torch.eye(slopes.shape[2]) + slopes @ slopes.mT
-        if (targets := self.task.model.targets) is None:
-            return torch.logdet(precision) / 2
-        by_target = self._slopes(targets.warp(targets(self.points))).expand(
-            len(designs), -1, -1, -1
-        )
-        before, after = (
-            by_target.mT @ by_target,
-            by_target.mT @ torch.linalg.solve(precision, by_target),
-        )
-        floor = 1e-12 * torch.eye(before.shape[-1])
-        return (torch.logdet(before + floor) - torch.logdet(after + floor)) / 2
+        targets = self.task.model.targets
+        by_target = None if targets is None else self._slopes(targets.warp(targets(self.points)))
+        return laplace_terms(slopes @ slopes.mT, by_target)
 
     def _slopes(self, values: Tensor) -> Tensor:
         return self.corners.T @ values / _STEP

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from botorch_bed.acquisition.base import Objective
+from botorch_bed.acquisition.laplace import laplace_terms
 from botorch_bed.acquisition.task import Task
 from botorch_bed.core.arrays import one_of_each
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import generator, normal_points, split_seed
-from botorch_bed.critics import Critic
 from botorch_bed.critics.choice import learn_any_run
 from botorch_bed.critics.coupled.learner import FEWEST_RUNS, of_designs
 from botorch_bed.critics.coupled.runs import DrawDesigns, Runs
@@ -72,13 +72,7 @@ class StudyCriterion:
         return torch.stack(parts).sum(0)
 
     def terms(self, information: Tensor) -> Tensor:
-        precision = information + torch.eye(information.shape[-1])
-        if self.slopes is None:
-            return torch.logdet(precision) / 2
-        slopes = self.slopes.expand(len(precision), -1, -1, -1)
-        floor = 1e-12 * torch.eye(slopes.shape[-1])
-        before, after = slopes.mT @ slopes, slopes.mT @ torch.linalg.solve(precision, slopes)
-        return (torch.logdet(before + floor) - torch.logdet(after + floor)) / 2
+        return laplace_terms(information, self.slopes)
 
 
 class StudyObjective(Objective):
@@ -91,7 +85,7 @@ class StudyObjective(Objective):
                 "A study is designed for continuous parameters, but some of these take a few "
                 "values only. Design one run at a time, without runs= and per_run."
             )
-        self.study, self.plan, self.efforts = study, plan, (1.0, 1.0)
+        self.study, self.plan = study, plan
         task.is_independent()
         rows, others = (task.space.sample(task.q, split_seed(task.seed, i)) for i in (0, 1))
         others = others.where(~task.space.is_per_run, rows)
@@ -148,9 +142,6 @@ class StudyObjective(Objective):
             steps = int(max(self.factor**0.5, effort) * plan.num_training_steps[1])
             self.emulator.learn(runs, num_steps=steps, seed=seed, rate=plan.later_rate)
         return count > 0
-
-    def settle(self, design: Tensor) -> Critic | None:
-        return self.emulator
 
     def _draw(self, schedules: Tensor | None, seed: int) -> DrawDesigns:
         space, length = self.task.space, self.length

@@ -27,7 +27,6 @@ from botorch_bed.sheets import read_observations
 from botorch_bed.sheets.names import escape
 from botorch_bed.sheets.runs import SUBJECT
 
-_NUM_DRAWS = 4000
 _MOST_EDITS_SHOWN = 10
 
 
@@ -146,7 +145,7 @@ def _account(plan: Tensor, run: Run, variables: tuple[str, ...]) -> str:
 
 def _write_draws(path: Path, posterior: Posterior, seed: int) -> None:
     columns = [escape(name) for name in posterior.names]
-    theta = posterior.sample(_NUM_DRAWS, seed)
+    theta = posterior.sample(options.NUM_DRAWS, seed)
     # Under another model, a rival's parameters mean nothing, so their cells stay empty.
     table = pd.DataFrame(theta.where(posterior.in_play(theta), torch.nan).numpy(), columns=columns)
     write_atomically(path, table.to_csv(index=False).encode())

@@ -88,7 +88,8 @@ Variables = Annotated[
 RunColumn = Annotated[
     str | None, Option(metavar="TITLE", help="The column that names each row's run or subject.")
 ]
-Draws = Annotated[Path | None, Option(help="A new CSV file for 4,000 posterior draws.")]
+NUM_DRAWS = 4000
+Draws = Annotated[Path | None, Option(help=f"A new CSV file for {NUM_DRAWS:,} posterior draws.")]
 Columns = Annotated[
     list[str] | None,
     Option(

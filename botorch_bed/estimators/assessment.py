@@ -11,11 +11,10 @@ from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import resolve_seed, split_seed
 from botorch_bed.core.threads import one_thread
 from botorch_bed.critics import Critic
-from botorch_bed.critics.coupled.surrogate import RunSurrogate
 from botorch_bed.estimators.estimation import held_out_size, held_out_terms, labelled, learn_critic
 from botorch_bed.estimators.held_out import summarize
 from botorch_bed.estimators.precision import Precision, Spreads
-from botorch_bed.estimators.study import emulator_for, held_out_runs, judge_study
+from botorch_bed.estimators.study import held_out_runs, judge_study
 from botorch_bed.inference.runs import Layout
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
@@ -44,10 +43,9 @@ def assess(
 ) -> Assessment:
     """On `reserve` fresh runs. Without a critic, one is trained on the rest of the budget."""
     if is_study:
-        layout = Layout.of(design)
-        if not isinstance(critic, RunSurrogate):
-            critic = emulator_for(model, layout, runner, reserve, seed)
-        eig, precision = judge_study(model, critic, layout, runner, reserve, seed)
+        eig, critic, precision = judge_study(
+            model, critic, Layout.of(design), runner, reserve, seed
+        )
         return Assessment(labelled(eig, model), critic, precision)
     if critic is None and model.free_likelihood is None:
         critic = learn_critic(model, design.rows, runner, reserve, seed)

@@ -22,7 +22,7 @@ from botorch_bed.critics.training import CriticRecipe
 from botorch_bed.estimators import ESTIMATORS, TermEstimator
 from botorch_bed.estimators.held_out import Judge, summarize
 from botorch_bed.estimators.precision import Spreads
-from botorch_bed.estimators.study import emulator_for, held_out_runs, judge_study
+from botorch_bed.estimators.study import held_out_runs, judge_study
 from botorch_bed.inference.runs import Layout
 from botorch_bed.model import SimulatorModel
 from botorch_bed.models.simulators import Runner
@@ -108,8 +108,7 @@ def estimate_eig(
             estimate = chosen.estimate(model, rows, runner, seed)
     else:
         reserve = held_out_runs(len(layout), runner.max_simulations)
-        emulator = emulator_for(model, layout, runner, reserve, seed)
-        estimate = judge_study(model, emulator, layout, runner, reserve, seed)[0]
+        estimate = judge_study(model, None, layout, runner, reserve, seed)[0]
     warn_of_note(estimate)
     return labelled(estimate, model)
 
@@ -203,6 +202,7 @@ def held_out_terms(
     terms, ceilings = terms_of(first, seed)
     enough = float(np.interp(terms.mean().item(), _VALUES, _STDERRS))
     more = min(count, math.ceil((terms.std().nan_to_num().item() / enough) ** 2)) - first
+    # A few more runs would hardly narrow the error.
     if more < first or len(terms) < first:
         return terms, ceilings
     with suppress(OutOfTime):

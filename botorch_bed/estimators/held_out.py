@@ -49,19 +49,6 @@ class _Scored(NamedTuple):
     log_weights: Tensor
 
 
-def bound_terms(
-    critic: CriticFunction,
-    prior: Prior,
-    targets: Targets | None,
-    design: Tensor,
-    theta: Tensor,
-    y: Tensor,
-    seed: int,
-) -> tuple[Tensor, Tensor]:
-    """What a `Judge` gives for these runs."""
-    return Judge(critic, prior, targets, design)(theta, y, seed)
-
-
 @dataclass
 class Judge:
     """Scores runs of one design, with as much work as the first few show to be of use.

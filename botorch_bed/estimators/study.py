@@ -9,6 +9,7 @@ from torch import Tensor
 from botorch_bed.core.errors import InputError
 from botorch_bed.core.estimate import Estimate
 from botorch_bed.core.seeding import generator, split_seed
+from botorch_bed.critics import Critic
 from botorch_bed.critics.cells import Cells
 from botorch_bed.critics.coupled.runs import Runs
 from botorch_bed.critics.coupled.surrogate import RunSurrogate
@@ -127,25 +128,30 @@ def calibrate_study(
 
 def judge_study(
     model: SimulatorModel,
-    emulator: RunSurrogate,
+    emulator: Critic | None,
     layout: Layout,
     runner: Runner,
     reserve: int,
     seed: int,
-) -> tuple[Estimate, Precision]:
-    """A lower bound on `reserve` fresh runs; or with too few, the emulator's point estimate."""
+) -> tuple[Estimate, RunSurrogate, Precision]:
+    """A lower bound on `reserve` fresh runs; or with too few, the emulator's point estimate.
+
+    Without an emulator of whole runs, one is trained on the rest of the budget.
+    """
+    if not isinstance(emulator, RunSurrogate):
+        emulator = emulator_for(model, layout, runner, reserve, seed)
     seed, affordable = split_seed(seed, "held out"), min(reserve, runner.affordable(reserve))
     count = runner.in_time(affordable, 0) // len(layout)
     if count < _FEWEST_STUDIES:
         imagined, precision = _imagined(model, emulator, layout, seed)(1.0)
-        return replace(imagined, kind="point"), precision
+        return replace(imagined, kind="point"), emulator, precision
     theta, fits = simulate_fits(model, emulator, layout, runner, count, seed)
     bound = _judged(model, theta, _mended(fits, Frame(model.prior).x(theta)), seed)[0]
     # A posterior mends the emulator where it needs to, and so is not as wide as those fits.
     imagined, precision = _imagined(model, emulator, layout, seed, NUM_EXPERIMENTS)(1.0)
     if bound.value < _LEAST_SHARE * imagined.value - _LEEWAY:
         bound = replace(bound, note=_POORLY_LEARNED.format(imagined.value))
-    return bound, precision
+    return bound, emulator, precision
 
 
 def imagined_precision(

@@ -46,6 +46,17 @@ class _Mode(NamedTuple):
         return self.centre + scale * torch.randn(shape, generator=rng).double() @ self.root.T
 
 
+class _Checked(NamedTuple):
+    """How far an emulator shifts the first mode along each axis, in its deviations; the standard
+    error of that; and the most that is beyond chance."""
+
+    emulator: RunSurrogate
+    modes: list[_Mode]
+    bias: Tensor
+    doubt: float
+    error: float
+
+
 @dataclass(frozen=True, eq=False)
 class _Likelihood:
     """Of one study's cells, less the slope that the emulator has by error near the mode."""
@@ -81,6 +92,7 @@ def infer_by_runs(
     starts = frame.x(prior.sample(_NUM_STARTS, split_seed(seed, "starts")))
     starts[0] = 0.0
     wanted = min(_MOST_CHECKS, max(_FEWEST_CHECKS, _CHECKS_A_RUN * len(layout)))
+    checked: list[_Checked] = []
     for attempt in range(_MOST_REFINEMENTS + 1):
         own_seed = split_seed(seed, "runs", attempt)
         fitted = fit_normals(emulator, frame, layout, observed, starts, tolerance=0.03, seed=seed)
@@ -91,11 +103,11 @@ def infer_by_runs(
         ):
             left = runner.affordable(3 * wanted)
             count = min(wanted, left if left < 3 * _FEWEST_TO_REFINE else left // 2)
-            bias, doubt, error = _check(runner, emulator, frame, layout, modes[0], count, own_seed)
+            checked.append(_check(runner, emulator, frame, layout, modes, count, own_seed))
             is_last = (
                 attempt == _MOST_REFINEMENTS or runner.affordable(10**6) < 2 * _FEWEST_TO_REFINE
             )
-            if error < _TOLERANCE * (1 + attempt / 2) or is_last:
+            if checked[-1].error < _TOLERANCE * (1 + attempt / 2) or is_last:
                 break
         count = min(_REFINE_RUNS, runner.affordable(2 * _REFINE_RUNS) // 2)
         around = torch.cat([mode.draws(count // len(modes), own_seed, _WIDENING) for mode in modes])
@@ -103,6 +115,7 @@ def infer_by_runs(
         emulator = emulator.refined(runner, belief.base, theta, _whole_runs(layout), own_seed)
         if attempt in _REFITS and isinstance(emulator, MixedEmulator):
             emulator = refitted(emulator, 2 * count, num_steps=_REFIT_STEPS, seed=own_seed)
+    emulator, modes, bias, doubt, error = min(checked, key=lambda own: own.error)
     # The bias is taken off, so what is left is the doubt about it, and some of a large one.
     report_error(max(doubt, error / 2), was_refined=emulator is not first or error < 1)
     shrunk = bias * (1 - len(bias) * doubt**2 / bias.square().sum().clamp_min(1e-12)).clamp_min(0.0)
@@ -151,12 +164,12 @@ def _check(
     emulator: RunSurrogate,
     frame: Frame,
     layout: Layout,
-    mode: _Mode,
+    modes: list[_Mode],
     count: int,
     seed: int,
-) -> tuple[Tensor, float, float]:
-    """How far the emulator shifts the posterior along each axis, in its deviations; the standard
-    error of that; and the most that is beyond chance. A right likelihood's slope has mean zero."""
+) -> _Checked:
+    """On fresh runs, over which a right likelihood's slope has mean zero."""
+    mode = modes[0]
     theta = _allowed(frame, mode.draws(count, seed), seed)
     runs = torch.randperm(len(layout), generator=generator(seed, "checked"))
     runs = runs[torch.arange(count) % len(layout)]
@@ -171,7 +184,9 @@ def _check(
     error = (bias.abs() * (bias.abs() > _BEYOND_CHANCE * doubts)).max().item()
     # Its variance is the curvature, which the prior's adds to.
     stretch = (shifts.var(0) / len(layout) + mode.root.square().sum(0)).max().item() ** 0.5 - 1
-    return bias, doubts.square().mean().sqrt().item(), max(error, stretch)
+    return _Checked(
+        emulator, modes, bias, doubts.square().mean().sqrt().item(), max(error, stretch)
+    )
 
 
 def _sampled(

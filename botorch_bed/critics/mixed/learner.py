@@ -23,7 +23,7 @@ _USUAL_EFFECTS, _MOST_EFFECTS = 3, 6
 _SHARP, _VERY_SHARP = 2.0, 5.0
 _PROBE_STEPS, _TREND_STEPS, _MOST_TREND_STEPS = 50, 100, 2000  # the second for each unit of that
 _PRECISE = 30.0  # a run's `resolution`
-_WORTH_A_TREND, _WORTH_AN_EFFECT = 0.25, 2.0  # nats a run
+_SLIGHT, _WORTH_AN_EFFECT = 0.25, 2.0  # nats a run
 _TRIAL_SHARE = 0.4  # of the steps, for comparing scales of the outcomes
 _NUM_TESTED, _ROWS_TESTED, _MOST_INSPECTED = 500, 32, 8192
 _LINK_WIDTH, _SKEWED = 0.4, 0.3
@@ -81,13 +81,13 @@ def fit_mixed(
             forms, key=lambda own: _fit(own.trained(runs, _TRIAL_SHARE * num_steps, seed), runs)
         )
     emulator = form.trained(runs, num_steps, seed)
-    if emulator.resolution(_tested(runs)) > _PRECISE:
-        return _fit_precise(form, runs, 2 * num_steps, seed)
     if emulator.has_trend:
         # Without one, theta acts through the effects, which holds better for an unusual run.
         plain = replace(form, trend=None).trained(runs, num_steps, seed)
-        if _fit(plain, runs) > _fit(emulator, runs) - _WORTH_A_TREND:
+        if _fit(plain, runs) > _fit(emulator, runs) - _SLIGHT:
             emulator, form = plain, replace(form, trend=None)
+    if not emulator.resolution(_tested(runs)) < _PRECISE:
+        return _fit_precise(form, runs, 2 * num_steps, seed)
     if _left_correlation(emulator, runs) < _CORRELATED:
         return emulator, True
     steps = num_steps * _MOST_EFFECTS / _USUAL_EFFECTS
@@ -114,13 +114,12 @@ def _fit_precise(form: _Form, runs: Runs, num_steps: int, seed: int) -> tuple[Mi
 
 
 def refitted(old: MixedEmulator, count: int, *, num_steps: int, seed: int) -> MixedEmulator:
-    """A new one on its latest `count` runs. Training can settle on effects that fit them badly."""
+    """Training can settle on bad effects, so: a new one, if it suits the latest runs as well."""
     runs = Runs(*(part[-count:] for part in old.runs[0]))
-    settings = old.settings() | {"space": old.space, "explored": False, "has_trend": False}
-    form = _Form(settings, old.theta_warp, old.y_warp, old.limits, old.link)
-    return (form.with_any_trend(runs, seed) if old.has_trend else form).trained(
-        runs, num_steps, seed
-    )
+    settings = old.settings() | {"space": old.space, "explored": False}
+    form = _Form(settings, old.theta_warp, old.y_warp, old.limits, old.link, old.trend)
+    new = form.trained(runs, num_steps, seed)
+    return new if _fit(new, runs) > _fit(old, runs) - _SLIGHT else old
 
 
 def _forms(runs: Runs, prior: Prior, space: DesignSpace, explored: bool, seed: int) -> list[_Form]:

@@ -14,6 +14,7 @@ from botorch_bed.core.errors import InputError
 from botorch_bed.core.files import read_bytes
 
 TIME = "time"
+_TIMES_A_RUN = 256  # which one integration gives
 # Relative and absolute. A jump in a rate, such as a step in temperature, can defeat the first.
 _TOLERANCES = ((1e-8, 1e-12), (1e-6, 1e-11), (1e-5, 1e-9))
 
@@ -29,10 +30,11 @@ class SbmlSolver:
         self,
         path: str | Path,
         parameters: Sequence[str],
-        outcomes: Sequence[str],
-        design: Sequence[str],
+        outcomes: str | Sequence[str],
+        design: str | Sequence[str],
         times: ArrayLike | None,
     ) -> None:
+        outcomes, design = ([v] if isinstance(v, str) else list(v) for v in (outcomes, design))
         self.path, root = str(path), _parsed(Path(path))
         self.source = read_bytes(Path(path))
         species = {node.get("id", ""): node for node in root.iterfind(".//{*}species")}
@@ -57,7 +59,7 @@ class SbmlSolver:
         }
         self.species = {n: n if n in in_amounts else f"[{n}]" for n in species}
         self.outcomes = [self.species.get(name, name) for name in outcomes]
-        self.design = list(design)
+        self.design = design
         self.is_time = np.array([name == TIME for name in design])
         self.inputs = [*parameters, *(name for name in design if name != TIME)]
         self.times = None if times is None else as_float64(times, "times").flatten().numpy()
@@ -79,6 +81,18 @@ class SbmlSolver:
             values = self._solved(np.concatenate([theta, setting]), times)
             y[rows] = values if self.times is None else values.ravel()
         return y
+
+    @property
+    def rows_a_run(self) -> int:
+        return _TIMES_A_RUN if self.design == [TIME] else 1
+
+    def check_order(self, names: Sequence[str]) -> None:
+        """Refuse a space that has one of the design's variables in another place."""
+        if any(name in self.design[:j] + self.design[j + 1 :] for j, name in enumerate(names)):
+            raise InputError(
+                f"The space has the variables {list(names)}, but the model takes {self.design}. "
+                "List them in that order."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_runner"}
