@@ -37,7 +37,8 @@ class Improvement:
             return "No design was clearly better than the start, so this is the start."
         return (
             f"It teaches {self.nats.value:.2f} ± {self.nats.stderr:.2f} nats more than the start, "
-            f"and would match it with about {self.share_saved:.0%} fewer measurements."
+            f"and would match it with about {self.share_saved:.0%} fewer measurements (in a study, "
+            "fewer runs)."
         )
 
 
@@ -52,9 +53,12 @@ def checked_start(start: ArrayLike, task: Task) -> Tensor:
     has_length = schedules.shape[1] == task.q or (task.cost and schedules.shape[1] < task.q)
     if len(schedules) not in (1, size) or schedules.shape[2] != space.dim or not has_length:
         each = "" if study is None else f", for one run or for each of {size} groups"
+        fix = "Set q to its number of rows."
+        if schedules.shape[2] != space.dim:
+            fix = "Give a column for each variable, even one whose values come from given=."
         raise InputError(
             f"Expected start to have {task.q} rows of {list(space.names)}{each}, but got shape "
-            f"{tuple(given.shape)}. Set q to its number of rows."
+            f"{tuple(given.shape)}. {fix}"
         )
     for rows in schedules.unique(dim=0):
         if not space.is_feasible(rows):

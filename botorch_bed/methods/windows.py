@@ -74,6 +74,8 @@ def sampling_windows(result: "DesignResult", loss: float, variable: str | None) 
     low, high = widest[:, which[study.schedule_of_group]].flatten(1)
     name, group = space.names[column], torch.arange(len(plan)).repeat_interleave(plan.shape[1])
     table = pd.DataFrame(space.labels(plan.flatten(0, 1)), columns=list(space.names))
+    # Given values differ between the runs of a group, which share their windows.
+    table = table.drop(columns=[space.names[j] for j in study.given_columns])
     table.insert(0, "group", group.numpy(), allow_duplicates=True)
     return table.assign(**{f"{name} from": low.numpy(), f"{name} to": high.numpy()})
 

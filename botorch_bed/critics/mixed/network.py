@@ -139,10 +139,13 @@ class MixedEmulator(RunSurrogate):
         return Subjects(Population(centre, root @ root), self._respond, given, columns, self.linked)
 
     def log_likelihood(self, theta: Tensor, cells: Cells, designs: Tensor) -> Tensor:
-        subjects, seen, modes = self._fitted(theta, cells, designs)
-        return subjects.log_likelihood(
-            seen, *modes, even_points(NUM_POINTS, self.num_effects)
-        ).double()
+        subjects, seen, (modes, roots) = self._fitted(theta, cells, designs)
+        if torch.is_grad_enabled() and theta.requires_grad:
+            # The points follow the mode. A slope that ignored that would not be these values' own.
+            move, roots, _ = subjects.step(seen, modes)
+            modes = modes + move
+        points = even_points(NUM_POINTS, self.num_effects)
+        return subjects.log_likelihood(seen, modes, roots, points).double()
 
     def informer(self, points: Tensor, num_samples: int, seed: int) -> Informer:
         return MixedInformer(self, points, num_samples, seed)
