@@ -32,7 +32,8 @@ from botorch_bed.space import Design
 _FEWEST_RUNS, _FEWEST_IN_A_HURRY = 50, 16
 # Held-out runs, by the most rows that they are for: long designs are dear to score.
 _HELD_OUT_RUNS = {100: 2000, 1000: 1000, math.inf: 500}
-_FIRST_RUNS, _FIRST_VALUES = 150, 10_000
+_FIRST_RUNS = 150
+_FIRST_VALUES, _MOST_VALUES = 10_000, 30_000  # runs times parameters, where it may stop early
 # The standard error that is small enough, at some values of the estimate; a quarter of 1% if large.
 _VALUES, _STDERRS = (0.3, 2.0, 10.0, 1000.0), (0.005, 0.02, 0.025, 2.5)
 _DEFAULT_BUDGET = 100_000
@@ -198,7 +199,10 @@ def held_out_terms(
         y = runner.run(theta, design, seed)
         return judge(theta, y, seed)
 
-    first = min(count, _FIRST_RUNS, _FIRST_VALUES // model.prior.dim) if stops_early else count
+    first = count
+    if stops_early:
+        count = min(count, _MOST_VALUES // model.prior.dim)
+        first = min(count, _FIRST_RUNS, _FIRST_VALUES // model.prior.dim)
     terms, ceilings = terms_of(first, seed)
     enough = float(np.interp(terms.mean().item(), _VALUES, _STDERRS))
     more = min(count, math.ceil((terms.std().nan_to_num().item() / enough) ** 2)) - first

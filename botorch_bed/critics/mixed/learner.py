@@ -13,7 +13,7 @@ from botorch_bed.critics.coupled.runs import Runs
 from botorch_bed.critics.mixed.layers import Trend
 from botorch_bed.critics.mixed.network import MixedEmulator
 from botorch_bed.critics.mixed.readout import Readout
-from botorch_bed.critics.mixed.training import train_effects, train_trend
+from botorch_bed.critics.mixed.training import straight_share, train_effects, train_trend
 from botorch_bed.models.priors import Prior
 from botorch_bed.space import DesignSpace
 
@@ -21,6 +21,7 @@ _USUAL_EFFECTS, _MOST_EFFECTS = 3, 6
 # How far theta moves values, over how far runs differ: from where a trend may help, and from
 # where it does even if the runs are precise.
 _SHARP, _VERY_SHARP = 2.0, 5.0
+_PROMISING = 0.55  # a `straight_share` below which no trend is tried
 _PROBE_STEPS, _TREND_STEPS, _MOST_TREND_STEPS = 50, 100, 2000  # the second for each unit of that
 _PRECISE = 30.0  # a run's `resolution`
 _SLIGHT, _WORTH_AN_EFFECT = 0.25, 2.0  # nats a run
@@ -48,6 +49,8 @@ class _Form:
     def with_any_trend(self, runs: Runs, seed: int) -> Self:
         """The sharper a first few steps show one to be, the finer it must become."""
         emulator = self._blank(seed)
+        if straight_share(emulator, runs) < _PROMISING:
+            return self
         with seeded(seed):
             trend = emulator.new_trend()
         sharpness = train_trend(emulator, trend, runs, num_steps=_PROBE_STEPS, seed=seed)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 RATE = 0.012
 _RUNS_IN_A_BATCH, _VALUES_OF_A_RUN = 64, 24
-_TREND_RUNS, _TREND_ROWS, _NUM_COMPARED = 256, 8, 256
+_TREND_RUNS, _TREND_ROWS, _NUM_COMPARED, _NUM_FITTED = 256, 8, 256, 32
 # Towards a run's mode. Training starts from the last one, and a search needs it less exactly.
 _SEARCH_MOVES, _TRAINING_MOVES = 2, 4
 _FURTHEST, _WORST = 5.0, -3.0  # a run's standardised effects, and the nats a value that it counts
@@ -94,6 +94,23 @@ def _trusted(fits: Tensor, gains: Tensor) -> Tensor:
     floor = fits.detach().nanmedian() - _OUTLYING
     tempered = fits.maximum(floor) - (floor - fits).clamp_min(0.0).log1p()
     return tempered * (gains.nanmedian().clamp_min(1.0) / gains).nan_to_num(0.0).clamp_max(1.0)
+
+
+@torch.no_grad()
+def straight_share(emulator: "MixedEmulator", runs: Runs) -> float:
+    """The most of an outcome's variance that a line in theta explains, at the commonest rows."""
+    inputs = emulator.inputs(runs.theta, runs.designs[:, 0]).double()
+    inputs, which = (
+        torch.cat([inputs, 0 * inputs[:, :1] + 1], 1),
+        emulator.distinct(runs.designs)[1],
+    )
+    shares = []
+    for row in which.flatten().bincount().argsort(descending=True)[:_NUM_FITTED]:
+        lines, places = (which == row).nonzero().T
+        y = emulator.y_warp(runs.y[lines, places])
+        left = y - inputs[lines] @ torch.linalg.lstsq(inputs[lines], y, driver="gelsd").solution
+        shares.append(1 - left.var(0) / y.var(0))
+    return torch.stack(shares).nan_to_num(0.0).max().item()
 
 
 def train_trend(
